@@ -1,0 +1,69 @@
+package txn
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/txbound/txbound/budget"
+)
+
+const (
+	defaultGrace = time.Second
+	maxGrace     = time.Hour
+)
+
+// Config holds what all units of a database share. The zero value is ready.
+type Config struct {
+	// Margin is kept back from the caller's deadline to roll back and report.
+	// The default is 10 ms.
+	Margin time.Duration
+
+	// Grace is how long stopping or committing may run past the deadline before
+	// the connection is ended. The default is 1 s, the limit 1 h.
+	Grace time.Duration
+
+	// Start is called as each outermost unit begins. The unit and Observe get
+	// the context that it returns, which must derive from the one it was given.
+	Start func(context.Context, Spec) context.Context
+
+	// Observe is called on the caller's goroutine as each outermost unit ends,
+	// before its hooks. A unit whose callback is [Stuck] is also reported, once,
+	// from another goroutine while it still runs.
+	Observe func(context.Context, Report)
+
+	// Logger receives what must not pass unnoticed: unknown and partial commits,
+	// stuck callbacks, failed cancels and panics in hooks. The default is
+	// [slog.Default].
+	Logger *slog.Logger
+}
+
+// Validate is [Spec.Validate] under c's Margin.
+func (c Config) Validate(spec Spec, callerBudget time.Duration) error {
+	c, err := c.withDefaults()
+	if err != nil {
+		return err
+	}
+	if _, err := spec.allot(callerBudget, callerBudget != 0, c.Margin); err != nil {
+		return spec.refuse(err)
+	}
+	return nil
+}
+
+func (c Config) withDefaults() (Config, error) {
+	switch {
+	case c.Margin < 0:
+		return c, fmt.Errorf("txn: Config.Margin is negative (%v)", c.Margin)
+	case c.Grace < 0:
+		return c, fmt.Errorf("txn: Config.Grace is negative (%v)", c.Grace)
+	case c.Grace > maxGrace:
+		return c, fmt.Errorf("txn: Config.Grace (%v) is over the limit of %v", c.Grace, maxGrace)
+	}
+	c.Margin = cmp.Or(c.Margin, budget.DefaultMargin)
+	c.Grace = cmp.Or(c.Grace, defaultGrace)
+	return c, nil
+}
+
+func (c Config) logger() *slog.Logger { return cmp.Or(c.Logger, slog.Default()) }

@@ -1,0 +1,114 @@
+// Package driver is the seam between package txn and a database adapter.
+// Applications do not import it.
+//
+// An adapter only translates. It never decides when to stop, retry, commit or
+// roll back. Apart from those given to [Pool.Acquire], [Conn.Cancel] and
+// [Keys], the contexts that it receives carry the caller's values and never
+// end: the engine stops work through [Conn.Cancel] and [Conn.Kill].
+package driver
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"time"
+)
+
+var (
+	// ErrPartialCommit is wrapped by an error from a [Conn] that found its
+	// transaction committed by a statement, or cannot rule that out.
+	ErrPartialCommit = errors.New("part of the unit may have been committed")
+
+	// ErrCancelInDoubt is wrapped by an error from [Conn.Cancel] when the
+	// request may still reach the server. The connection is then discarded.
+	ErrCancelInDoubt = errors.New("the cancel request was not acknowledged")
+)
+
+// A Pool lends connections. It is safe for concurrent use, and comparable: two
+// units share a database when their pools are equal.
+type Pool interface {
+	// Acquire waits for a connection. The transaction that tx describes begins
+	// with the first statement on it.
+	Acquire(ctx context.Context, tx Tx) (Conn, error)
+
+	// Free is how many connections could be had now with no wait for a release.
+	Free() int
+
+	// Conflict reports whether err is a serialization failure or a deadlock.
+	Conflict(err error) bool
+
+	Keys
+}
+
+// Tx describes a transaction.
+type Tx struct {
+	Isolation sql.IsolationLevel // the default, or one of the four standard levels
+	ReadOnly  bool
+	Deadline  time.Time
+	Grace     time.Duration // past Deadline, the server may give up on the client
+}
+
+// A Conn runs one transaction. Its methods are called one at a time, except
+// Cancel and Kill, which may overlap any method but Release.
+type Conn interface {
+	// Finish follows each statement, once its results are read or it has
+	// failed with err. It returns the statement's final error.
+	Finish(ctx context.Context, err error) error
+
+	// Flush sends the writes that the connection is holding back, if any.
+	Flush(ctx context.Context, deadline time.Time) error
+
+	// Savepoint flushes and then sets a savepoint. The name needs no quoting.
+	Savepoint(ctx context.Context, deadline time.Time, name string) error
+
+	// ReleaseSavepoint keeps the work done since the savepoint.
+	ReleaseSavepoint(ctx context.Context, name string) error
+
+	// RollbackTo undoes the work done since the savepoint, and removes it.
+	RollbackTo(ctx context.Context, name string) error
+
+	// Commit returns true and nil if the transaction committed, and true and an
+	// error if it surely did not, in which case Rollback follows. Otherwise it
+	// returns false and the reason.
+	Commit(ctx context.Context) (known bool, err error)
+
+	// Rollback undoes everything. After an error it may be called again.
+	Rollback(ctx context.Context) error
+
+	// Cancel asks the server to stop the statement that is running, if any.
+	// Once it has returned the request can affect no later statement, unless
+	// the error wraps [ErrCancelInDoubt].
+	Cancel(ctx context.Context) error
+
+	// Kill ends the connection, so that calls blocked on it return. It does not
+	// block.
+	Kill()
+
+	// Release gives the connection back. It is kept for other work only if
+	// reuse is set and the adapter knows it to be idle.
+	Release(reuse bool) (kept bool)
+}
+
+// Keys is the table behind txn.Once. Its methods run ordinary statements in
+// the unit that ctx carries.
+type Keys interface {
+	// Claim inserts r and returns nil, or returns the record that already has
+	// r's name and key. It waits out any transaction that has claimed them. If
+	// it finds a record, it makes this transaction's commit a real write, so
+	// that the commit succeeds only once that record is durable and replicated.
+	Claim(ctx context.Context, r Record) (*Record, error)
+
+	// Store sets the result of a record that this transaction claimed.
+	Store(ctx context.Context, r Record) error
+
+	// Prune deletes at most limit records older than age, and counts them.
+	Prune(ctx context.Context, age time.Duration, limit int) (int64, error)
+}
+
+// A Record is one row of the key table.
+type Record struct {
+	Name   []byte
+	Key    []byte
+	Token  []byte // 16 random bytes that tell one attempt's record from a rival's
+	Result []byte // JSON; empty until stored
+}

@@ -1,0 +1,131 @@
+package txn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/txbound/txbound/txn/driver"
+)
+
+// Errors to test for with [errors.Is]. Apart from ErrCommitUnknown and
+// ErrPartialCommit, each means that the call committed nothing.
+var (
+	// ErrTimeout means that the budget ran out, or that the unit was shed
+	// because it would have. It also matches [context.DeadlineExceeded].
+	ErrTimeout error = &deadlineError{"out of time"}
+
+	// ErrExceedsCaller means that the unit's timeout does not fit the caller's
+	// deadline. It also matches [context.DeadlineExceeded].
+	ErrExceedsCaller error = &deadlineError{"timeout exceeds the caller's deadline"}
+
+	// ErrNoDeadline means that neither the spec nor the context sets a limit.
+	ErrNoDeadline = errors.New("no deadline: set Spec.Timeout or give the context a deadline")
+
+	// ErrCommitUnknown means that COMMIT was sent and no answer settled it: all
+	// of the unit may be stored, or none. It matches no timeout, cancellation or
+	// driver error, so that code which retries those cannot write twice.
+	ErrCommitUnknown = errors.New("the outcome of COMMIT is unknown")
+
+	// ErrPartialCommit means that a statement, such as a call to a MySQL
+	// procedure, committed the work before it, or that this cannot be ruled out.
+	// Like ErrCommitUnknown, it matches nothing that invites a retry.
+	ErrPartialCommit = driver.ErrPartialCommit
+
+	// ErrNoUnit means that the context carries no unit of this database.
+	ErrNoUnit = errors.New("txn: no unit of this database in the context: pass on the context that RunInTx gives its callback, or use Autocommit")
+
+	// ErrUnitDone means that the context's unit has already returned.
+	ErrUnitDone = errors.New("txn: the context's unit has ended: finish its work before the callback returns, or use Detach")
+
+	// ErrBusy means that the unit's one connection was used for two things at
+	// once. It fails the unit.
+	ErrBusy = errors.New("the unit's connection is busy")
+
+	// ErrNesting means that the unit cannot run inside the one in its context.
+	// The outer unit is unaffected.
+	ErrNesting = errors.New("cannot nest")
+)
+
+var (
+	errNilCallback = errors.New("the callback is nil")
+	errNilRunner   = errors.New("the Runner is nil")
+	errNilContext  = errors.New("the context is nil")
+	errAbandoned   = errors.New("a panic or runtime.Goexit cut the work short")
+)
+
+type deadlineError struct{ text string }
+
+func (e *deadlineError) Error() string      { return e.text }
+func (*deadlineError) Is(target error) bool { return target == context.DeadlineExceeded }
+func (*deadlineError) Timeout() bool        { return true }
+
+// A Phase is where a unit was when it failed.
+type Phase string
+
+// The phases of a unit, in order.
+const (
+	PhaseEntry     Phase = "entry"
+	PhasePoolWait  Phase = "pool wait"
+	PhaseStatement Phase = "statement"
+	PhaseCallback  Phase = "callback"
+	PhaseCommit    Phase = "commit"
+	PhaseBackoff   Phase = "backoff"
+)
+
+// An Error is a failure of the unit itself, as opposed to an error that its
+// callback returned.
+type Error struct {
+	Name    string        // the unit's Spec.Name
+	Phase   Phase         // where the unit was
+	Budget  time.Duration // the time it was given
+	Elapsed time.Duration // the time it had spent
+	Cause   error
+}
+
+// Error gives the unit's name, phase, time spent, budget and cause.
+func (e *Error) Error() string {
+	if e.Phase == PhaseEntry {
+		return fmt.Sprintf("txn: unit %q: %v", e.Name, e.Cause)
+	}
+	return fmt.Sprintf("txn: unit %q, in %s after %v of %v: %v", e.Name, e.Phase, rounded(e.Elapsed), rounded(e.Budget), e.Cause)
+}
+
+// Unwrap returns the cause.
+func (e *Error) Unwrap() error { return e.Cause }
+
+func rounded(d time.Duration) time.Duration {
+	if d.Abs() < 10*time.Millisecond {
+		return d.Round(time.Microsecond)
+	}
+	return d.Round(100 * time.Microsecond)
+}
+
+// also returns an error that matches both cause and other, which may be nil or
+// wrap cause already.
+func also(cause, other error) error {
+	switch {
+	case other == nil:
+		return cause
+	case errors.Is(other, cause):
+		return other
+	}
+	return fmt.Errorf("%w (%w)", cause, other)
+}
+
+// sealed returns an error that matches cause alone, and only quotes other.
+func sealed(cause, other error) error {
+	if other == nil || errors.Is(other, cause) {
+		return cause
+	}
+	return fmt.Errorf("%w (%s)", cause, other.Error())
+}
+
+// ignored is the cause of a unit that went on after err.
+func ignored(err error) error {
+	return fmt.Errorf("the unit had already failed (to recover from an expected error, run that step with Nest: txn.Savepoint): %w", err)
+}
+
+// busy is ErrBusy with its reason.
+func busy(reason string) error { return fmt.Errorf("%w: %s", ErrBusy, reason) }

@@ -1,0 +1,245 @@
+package txn
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/txbound/txbound/txn/driver"
+)
+
+// A Statement is an adapter's exclusive use of a unit's connection, from when
+// it sends something until it has read the last result.
+type Statement struct {
+	unit     *Unit
+	ctx      calm // its values field is the statement's own context
+	start    time.Time
+	deadline time.Time
+	unwatch  func() bool
+	limited  atomic.Bool
+
+	// mu is held for as long as the driver is being called. Between calls the
+	// engine may take it, to close the results of a callback that is stuck.
+	mu      sync.Mutex
+	results io.Closer
+	ended   bool
+	err     error
+	own     bool // the unit was begun for this statement, and has yet to end
+}
+
+// Do runs one statement in the unit that ctx carries. If the unit is in time,
+// healthy and not busy, Do calls send, which talks to the driver. An error from
+// send fails the unit. The statement ends with send, unless that called
+// [Statement.Keep]. With an error, the Statement is nil.
+func (e *Engine) Do(ctx context.Context, send func(*Statement) error) (*Statement, error) {
+	if ctx == nil {
+		return nil, fmt.Errorf("txn: %w", errNilContext)
+	}
+	u := unitOf(ctx)
+	if u != nil && u.in(e) {
+		return u.do(ctx, send)
+	}
+
+	u, err := e.Begin(ctx, Spec{})
+	if err != nil {
+		return nil, err
+	}
+	return u.doAlone(send)
+}
+
+// doAlone runs the only statement of u, and ends u when that statement ends.
+func (u *Unit) doAlone(send func(*Statement) error) (st *Statement, err error) {
+	err = errAbandoned
+	defer func() {
+		if st == nil {
+			err = u.end(err, false)
+			return
+		}
+		st.mu.Lock()
+		st.own = true
+		if _, err = st.unlock(); err != nil {
+			st = nil
+		}
+	}()
+	return u.do(u.context(), send)
+}
+
+func (u *Unit) do(ctx context.Context, send func(*Statement) error) (*Statement, error) {
+	st := &Statement{unit: u, ctx: calm{ctx}, start: time.Now(), deadline: earlier(ctx, u.deadline)}
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if err := st.admit(); err != nil {
+		return nil, err
+	}
+	if done := ctx.Done(); done != nil && done != u.ctx.Done() {
+		st.unwatch = context.AfterFunc(ctx, func() { _ = st.Interrupted() })
+	}
+
+	err := errAbandoned
+	func() {
+		defer func() {
+			if err != nil || st.results == nil {
+				st.end(err)
+			}
+		}()
+		err = send(st)
+	}()
+	if st.err != nil {
+		return nil, st.err
+	}
+	return st, nil
+}
+
+// admit gives st the connection, or returns why not.
+func (st *Statement) admit() error {
+	u, t := st.unit, st.unit.tx
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if u.done {
+		return ErrUnitDone
+	}
+	switch st.poll(st.start); {
+	case u.frame.cause != nil:
+	case t.top != u.frame:
+		u.doom(busy("a savepoint unit is open; use the context of its callback"))
+	case t.stmt != nil:
+		u.doom(busy("another statement is running or has rows open; a unit runs one at a time"))
+	default:
+		t.stmt = st
+		if t.opened.IsZero() {
+			t.opened = st.start
+		}
+		return nil
+	}
+	return u.frame.cause
+}
+
+// end gives the connection back and fixes the statement's error. The caller
+// holds st.mu.
+func (st *Statement) end(err error) {
+	u, t := st.unit, st.unit.tx
+	st.ended, st.results = true, nil
+	err = t.conn.Finish(&st.ctx, err)
+	if st.unwatch != nil {
+		st.unwatch()
+	}
+	now := time.Now()
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.inDatabase += now.Sub(st.start)
+	t.notePartial(err)
+	st.poll(now)
+	switch {
+	case err == nil:
+	case t.call.engine.pool.Conflict(err):
+		// No savepoint cures a conflict, and MySQL has already rolled back.
+		t.conflict = t.conflict || t.root.cause == nil && u.frame.cause == nil
+		t.root.doom(fmt.Errorf("the transaction cannot go on after a conflict: %w", err))
+	default:
+		u.doom(ignored(err))
+	}
+	t.stmt = nil
+
+	// A statement that was interrupted can report success, or anything else.
+	switch f := u.frame; {
+	case t.partial != nil:
+		st.err = t.partial
+	case f.stopped():
+		st.err = also(f.cause, err)
+	default:
+		st.err = err
+	}
+}
+
+// abort closes the results on behalf of a reader who has not. Should the reader
+// come back, it gets the statement's error or else why. The caller holds st.mu.
+func (st *Statement) abort(why error) {
+	if st.ended {
+		return
+	}
+	if st.end(st.results.Close()); st.err == nil {
+		st.err = why
+	}
+}
+
+// unlock releases st.mu and returns the statement's state. If that ends a unit
+// begun for this statement alone, the error is the unit's.
+func (st *Statement) unlock() (ended bool, err error) {
+	ended, err = st.ended, st.err
+	last := ended && st.own
+	st.own = st.own && !ended
+	st.mu.Unlock()
+	if last {
+		err = st.unit.end(err, false)
+		st.mu.Lock()
+		st.err = err
+		st.mu.Unlock()
+	}
+	return ended, err
+}
+
+// Conn is the connection to use.
+func (st *Statement) Conn() driver.Conn { return st.unit.tx.conn }
+
+// Context is the context to give the driver. It never ends.
+func (st *Statement) Context() context.Context { return &st.ctx }
+
+// Deadline is when the server should end the statement by itself.
+func (st *Statement) Deadline() time.Time { return st.deadline }
+
+// Limited tells the engine that the server will end the statement at its
+// deadline, so that a cancel request is needed only if it is late.
+func (st *Statement) Limited() { st.limited.Store(true) }
+
+// Keep leaves the statement open after send returns nil, to be read through
+// [Statement.Read]. The engine closes results, between two reads, if the unit
+// stops or returns first.
+func (st *Statement) Keep(results io.Closer) { st.results = results }
+
+// Read calls step, which uses the results, unless the statement has ended. When
+// step returns false or an error, the results are closed and the statement
+// ends. Read reports whether it is still open, and if not, its final error.
+func (st *Statement) Read(step func() (more bool, err error)) (open bool, err error) {
+	st.mu.Lock()
+	if !st.ended {
+		st.step(step)
+	}
+	if !st.ended {
+		st.mu.Unlock()
+		return true, nil
+	}
+	_, err = st.unlock()
+	return false, err
+}
+
+// step is Read's call of the driver. The caller holds st.mu.
+func (st *Statement) step(step func() (bool, error)) {
+	returned := false
+	defer func() {
+		if !returned { // the user's Scanner or tracer panicked
+			_ = st.results.Close()
+			st.end(errAbandoned)
+			_, _ = st.unlock()
+		}
+	}()
+	more, err := step()
+	if more && err == nil {
+		returned = true
+		return
+	}
+	if closeErr := st.results.Close(); err == nil {
+		err = closeErr
+	}
+	returned = true
+	st.end(err)
+}
+
+// Close ends the statement if it is still open, and returns its final error.
+func (st *Statement) Close() error {
+	_, err := st.Read(func() (bool, error) { return false, nil })
+	return err
+}

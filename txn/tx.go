@@ -1,0 +1,181 @@
+package txn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/txbound/txbound/txn/driver"
+)
+
+// A tx is one attempt: a transaction on a connection, shared by the outermost
+// unit and those nested in it.
+//
+// The connection has one user at a time. While units are healthy that is the
+// statement in stmt. Otherwise it is whoever holds control, having first made
+// sure that no statement can start (the frame has failed or returned) and ended
+// the one in flight.
+//
+// Lock order: control, then Statement.mu, then mu.
+type tx struct {
+	call     *call
+	conn     driver.Conn
+	ctx      calm // for the driver
+	root     Unit
+	acquired time.Time
+
+	control sync.Mutex
+
+	mu       sync.Mutex // guards what follows, and the marked fields of each Unit
+	top      *Unit      // the innermost open frame
+	stmt     *Statement // in flight, or with results still to read
+	hooks    []hook
+	conflict bool   // the first failure of the root was a serialization failure or deadlock
+	partial  *Error // set if a statement committed behind our back; outranks any other error
+	once     onceState
+	killed   bool // the connection was ended, or must not be used again
+	released bool
+	stuck    *time.Timer
+
+	opened     time.Time // when the first statement began
+	inDatabase time.Duration
+	open       time.Duration
+	unwound    time.Duration
+	connLost   bool
+	cancelErr  error
+}
+
+// newTx returns the outermost unit of an attempt on conn.
+func newTx(ctx context.Context, cancel context.CancelFunc, c *call, conn driver.Conn, now time.Time) *Unit {
+	t := &tx{call: c, conn: conn, ctx: calm{c.ctx}, acquired: now}
+	t.root = Unit{ctx: ctx, cancel: cancel, tx: t, name: c.spec.Name, start: c.start, deadline: c.deadline}
+	t.root.frame, t.top = &t.root, &t.root
+	t.root.watch()
+	return &t.root
+}
+
+// finish ends the attempt, whose callback came to err, and unless it is to be
+// repeated concludes the call.
+func (t *tx) finish(err error, mayRepeat bool) error {
+	c, outcome := t.call, t.root.outcome
+	if err == nil {
+		outcome, err = t.commit()
+	} else {
+		t.root.unwind()
+	}
+
+	t.mu.Lock()
+	if t.stuck != nil {
+		t.stuck.Stop()
+	}
+	if t.partial != nil {
+		outcome, err = Partial, sealed(t.partial, err)
+	} else if err != nil && t.cancelErr != nil && outcome != Unknown {
+		err = fmt.Errorf("%w; the statement could not be stopped: %s", err, t.cancelErr.Error())
+	}
+	t.addTo(&c.report)
+	conflict, once := t.conflict, t.once
+	t.mu.Unlock()
+
+	if outcome == Unknown && once.claim != nil {
+		outcome, err = c.settle(once.claim, err)
+	}
+	c.again = mayRepeat && outcome == RolledBack && conflict && c.mayRetry(once.onlyReading)
+	if !c.again {
+		err = c.conclude(outcome, err)
+	}
+	t.runHooks(outcome)
+	return err
+}
+
+// commit sends COMMIT, which is never cancelled, and releases the connection.
+func (t *tx) commit() (Outcome, error) {
+	c := t.call
+	sent := time.Now()
+	giveUp := time.AfterFunc(c.deadline.Sub(sent)+c.engine.cfg.Grace, t.kill)
+	defer giveUp.Stop()
+	known, err := t.conn.Commit(&t.ctx)
+	now := time.Now()
+
+	t.mu.Lock()
+	t.inDatabase += now.Sub(sent)
+	t.killed = t.killed || !known
+	t.conflict = known && err != nil && c.engine.pool.Conflict(err)
+	t.mu.Unlock()
+
+	switch {
+	case !known:
+		t.release(now)
+		return Unknown, c.error(PhaseCommit, sealed(ErrCommitUnknown, err))
+	case err == nil:
+		t.release(now)
+		c.engine.load.record(c.spec.Name, now.Sub(t.acquired), now)
+		return Committed, nil
+	}
+	t.root.unwind()
+	if !now.Before(c.deadline) {
+		return TimedOut, c.error(PhaseCommit, also(ErrTimeout, err))
+	}
+	return RolledBack, c.error(PhaseCommit, err)
+}
+
+// kill ends the connection, unless it is no longer ours.
+func (t *tx) kill() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.released {
+		t.killed = true
+		t.conn.Kill()
+	}
+}
+
+// release gives the connection back. The transaction ended at closed.
+func (t *tx) release(closed time.Time) {
+	t.mu.Lock()
+	t.released = true
+	reuse := !t.killed
+	if !t.opened.IsZero() {
+		t.open = closed.Sub(t.opened)
+	}
+	t.mu.Unlock()
+
+	if !t.conn.Release(reuse) {
+		t.mu.Lock()
+		t.connLost = true
+		t.mu.Unlock()
+	}
+}
+
+// notePartial records err if the driver says by it that work was committed.
+// The caller holds mu.
+func (t *tx) notePartial(err error) {
+	if t.partial == nil && errors.Is(err, ErrPartialCommit) {
+		t.partial = t.root.error(err)
+		t.root.fail(Partial, t.partial)
+	}
+}
+
+// addTo adds the attempt's figures to r. The caller holds mu.
+func (t *tx) addTo(r *Report) {
+	r.Open += t.open
+	r.InDatabase += t.inDatabase
+	r.Unwind += t.unwound
+	r.ConnLost = r.ConnLost || t.connLost
+	if t.cancelErr != nil {
+		r.CancelErr = t.cancelErr
+	}
+	if t.once.key != "" {
+		r.Key = t.once.key
+	}
+}
+
+// calm is a context that keeps another's values and never ends. Drivers close
+// the connection when their context does.
+type calm struct{ values context.Context }
+
+func (*calm) Deadline() (time.Time, bool) { return time.Time{}, false }
+func (*calm) Done() <-chan struct{}       { return nil }
+func (*calm) Err() error                  { return nil }
+func (c *calm) Value(key any) any         { return c.values.Value(key) }

@@ -1,0 +1,231 @@
+package txn
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// A Unit is one RunInTx in progress, outermost or nested. Applications meet it
+// only as the context of their callback.
+//
+// A frame is a unit that can be rolled back by itself: the outermost, or a
+// savepoint. A joined unit keeps no fate of its own and uses its frame's.
+type Unit struct {
+	ctx      context.Context
+	cancel   context.CancelFunc
+	unwatch  func() bool
+	tx       *tx
+	parent   *Unit
+	frame    *Unit
+	depth    int
+	name     string
+	start    time.Time
+	deadline time.Time
+	begun    bool // by Engine.Begin
+
+	// Guarded by tx.mu. Each of done, cause and settled is set once.
+	done    bool    // the callback has returned
+	nested  int     // units running directly inside this one
+	cause   *Error  // frames: the first failure
+	outcome Outcome // frames: the class of cause
+	settled bool    // frames: nothing is left to roll back
+}
+
+type unitKey struct{}
+
+// unitContext is a Unit as the context that carries it.
+type unitContext Unit
+
+func (u *unitContext) Deadline() (time.Time, bool) { return u.ctx.Deadline() }
+func (u *unitContext) Done() <-chan struct{}       { return u.ctx.Done() }
+func (u *unitContext) Err() error                  { return u.ctx.Err() }
+
+func (u *unitContext) Value(key any) any {
+	if key == (unitKey{}) {
+		return (*Unit)(u)
+	}
+	return u.ctx.Value(key)
+}
+
+func (u *Unit) context() context.Context { return (*unitContext)(u) }
+
+func unitOf(ctx context.Context) *Unit {
+	u, _ := ctx.Value(unitKey{}).(*Unit)
+	return u
+}
+
+// run calls fn and ends the unit, however fn leaves.
+func (u *Unit) run(fn func(context.Context) error) (err error) {
+	err = errAbandoned
+	returned := false
+	defer func() { err = u.end(err, returned) }()
+	err = fn(u.context())
+	returned = true
+	return err
+}
+
+// end decides the unit's fate, now that its callback has come to err.
+func (u *Unit) end(err error, mayRepeat bool) error {
+	t := u.tx
+	if err == nil {
+		u.tidy()
+	}
+
+	// From here on the watcher has either fired, in which case poll sees why,
+	// or never will.
+	u.unwatch()
+	t.mu.Lock()
+	u.poll(time.Now())
+	switch {
+	case err != nil:
+	case u.nested > 0:
+		u.doom(busy("the callback returned while a nested unit was still running"))
+	case t.stmt != nil && t.stmt.unit == u:
+		u.doom(busy("the callback returned while a statement was still running"))
+	}
+	if f := u.frame; u.begun && u.parent != nil && f.cause != nil {
+		u.parent.frame.fail(f.outcome, f.cause)
+	}
+	if err = u.verdict(err); err != nil {
+		u.doom(ignored(err))
+	}
+	u.done = true
+	t.mu.Unlock()
+	u.cancel()
+
+	if u.parent == nil {
+		return t.finish(err, mayRepeat)
+	}
+	return u.leave(err)
+}
+
+// tidy completes the work of a callback that returned nil: it closes results
+// left open and, so that they fail the unit that queued them, sends a
+// savepoint's queued writes. Failures are recorded in the frame.
+func (u *Unit) tidy() {
+	t := u.tx
+	t.mu.Lock()
+	st := t.stmt
+	t.mu.Unlock()
+	if st != nil && st.unit == u && st.mu.TryLock() {
+		st.abort(ErrUnitDone)
+		st.mu.Unlock()
+	}
+	if u.parent != nil && u.frame == u {
+		_, _ = u.do(u.context(), func(st *Statement) error { return t.conn.Flush(st.Context(), st.deadline) })
+	}
+}
+
+// verdict is what the unit returns if its callback came to err. The caller
+// holds tx.mu.
+func (u *Unit) verdict(err error) error {
+	switch f := u.frame; {
+	case u.tx.partial != nil:
+		return sealed(u.tx.partial, err)
+	case f.cause == nil:
+		return err
+	case err == nil || f.stopped():
+		return also(f.cause, err)
+	}
+	return err
+}
+
+// stopped reports whether the frame's first failure was a deadline or a
+// cancellation. The caller holds tx.mu.
+func (u *Unit) stopped() bool { return u.outcome == TimedOut || u.outcome == Canceled }
+
+// doom fails u's frame, which is rolled back when its callback returns. The
+// caller holds tx.mu.
+func (u *Unit) doom(cause error) { u.frame.fail(RolledBack, u.error(cause)) }
+
+// fail records the first failure of frame u and of the frames open inside it.
+// No statement starts in them afterwards. The caller holds tx.mu.
+func (u *Unit) fail(outcome Outcome, cause *Error) {
+	if u.cause != nil {
+		return
+	}
+	u.outcome, u.cause = outcome, cause
+	for f := u.tx.top; f.depth > u.depth; f = f.parent.frame {
+		if f.cause == nil {
+			f.outcome, f.cause = outcome, cause
+		}
+	}
+}
+
+// error describes a failure of u at this moment. The caller holds tx.mu.
+func (u *Unit) error(cause error) *Error {
+	phase := PhaseCallback
+	if u.tx.stmt != nil {
+		phase = PhaseStatement
+	}
+	return &Error{Name: u.name, Phase: phase, Budget: u.deadline.Sub(u.start), Elapsed: time.Since(u.start), Cause: cause}
+}
+
+// usable returns why no work may start in u, if so. The caller holds tx.mu.
+func (u *Unit) usable(now time.Time) error {
+	if u.done {
+		return ErrUnitDone
+	}
+	if u.poll(now); u.frame.cause != nil {
+		return u.frame.cause
+	}
+	return nil
+}
+
+// Begin starts a unit with no callback, for an ORM's own transaction helper.
+// Inside another unit it is a savepoint that [Unit.Rollback] undoes alone. A
+// failed statement still fails the outer unit, because ORMs wrap single writes
+// in transactions unasked. Outside a unit it needs [Engine.Autocommit].
+//
+// Only spec's Isolation and ReadOnly are used. Exactly one call of Commit or
+// Rollback must follow.
+func (e *Engine) Begin(ctx context.Context, spec Spec) (*Unit, error) {
+	var u *Unit
+	var err error
+	switch outer := unitOf(ctx); {
+	case outer != nil && (outer.in(e) || e.auto != nil):
+		u, err = e.nest(ctx, outer, Spec{Name: outer.name, Isolation: spec.Isolation, Nest: Savepoint})
+	case e.auto == nil:
+		err = ErrNoUnit
+	default:
+		own := *e.auto
+		own.Isolation, own.ReadOnly = spec.Isolation, spec.ReadOnly
+		var c *call
+		if c, err = e.admit(ctx, own); err == nil {
+			u, err = c.begin()
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	u.begun = true
+	return u, nil
+}
+
+// Commit ends a unit from [Engine.Begin] as a callback does by returning nil.
+func (u *Unit) Commit() error { return u.end(nil, false) }
+
+var errRolledBack = errors.New("rolled back on request")
+
+// Rollback undoes a unit from [Engine.Begin]. It fails only with
+// [ErrPartialCommit].
+func (u *Unit) Rollback() error {
+	if err := u.end(errRolledBack, false); errors.Is(err, ErrPartialCommit) {
+		return err
+	}
+	return nil
+}
+
+// Adopt returns ctx with u as its unit, unless it carries one nested in u.
+func (u *Unit) Adopt(ctx context.Context) context.Context {
+	for inner := unitOf(ctx); inner != nil && inner.depth >= u.depth; inner = inner.parent {
+		if inner == u {
+			return ctx
+		}
+	}
+	return context.WithValue(ctx, unitKey{}, u)
+}
+
+// in reports whether u runs on e's database.
+func (u *Unit) in(e *Engine) bool { return u.tx.call.engine.pool == e.pool }
