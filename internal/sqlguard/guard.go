@@ -1,0 +1,143 @@
+// Package sqlguard puts units behind database/sql, for any adapter.
+//
+// The sql.DB that it gives out holds no real connections. Its driver is a
+// switchboard: each statement goes to the connection of the unit in its context,
+// whichever of the stand-in connections database/sql happened to pick. So no
+// call can commit beside the unit, and none waits on the real pool.
+package sqlguard
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"sync"
+	"time"
+
+	"github.com/txbound/txbound/txn"
+)
+
+// Conn is what the guard needs of an adapter's connection, beyond the seam.
+type Conn interface {
+	ExecStatement(st *txn.Statement, query string, args []driver.NamedValue) (driver.Result, error)
+	QueryStatement(st *txn.Statement, query string, args []driver.NamedValue) (driver.Rows, error)
+	driver.NamedValueChecker
+}
+
+// A Guard has the query methods of sql.DB, for the units of one engine.
+type Guard struct {
+	engine *txn.Engine
+	mode   mode
+	set    *set
+}
+
+// A mode tells apart the sql.DBs of one database.
+type mode struct {
+	autocommit bool
+	limit      time.Duration
+	public     bool // given to the user, who may close it
+}
+
+// A set holds the sql.DBs of one database. Each has a goroutine, so they are
+// opened on demand and shared.
+type set struct {
+	ping func(context.Context) error
+	own  func() *sql.DB // for the Guard's own methods, in any mode
+
+	mu     sync.Mutex
+	dbs    map[mode]*sql.DB
+	closed bool
+}
+
+// maxStandIns is how many idle stand-in connections a sql.DB keeps.
+const maxStandIns = 256
+
+// New returns a guard for engine, whose connections must implement [Conn].
+func New(engine *txn.Engine, ping func(context.Context) error) *Guard {
+	g := &Guard{engine: engine, set: &set{ping: ping, dbs: make(map[mode]*sql.DB)}}
+	g.set.own = sync.OnceValue(func() *sql.DB { return g.open(false) })
+	return g
+}
+
+// Autocommit returns a guard on the engine's [txn.Engine.Autocommit].
+func (g *Guard) Autocommit(limit time.Duration) *Guard {
+	return &Guard{engine: g.engine.Autocommit(limit), mode: mode{autocommit: true, limit: limit}, set: g.set}
+}
+
+// DB returns the guard as a sql.DB, the same one each time.
+func (g *Guard) DB() *sql.DB { return g.open(true) }
+
+func (g *Guard) open(public bool) *sql.DB {
+	key := g.mode
+	key.public = public
+	g.set.mu.Lock()
+	defer g.set.mu.Unlock()
+	db := g.set.dbs[key]
+	if db == nil {
+		db = sql.OpenDB(connector{g})
+		db.SetMaxIdleConns(maxStandIns)
+		if g.set.dbs[key] = db; g.set.closed {
+			_ = db.Close()
+		}
+	}
+	return db
+}
+
+// Close closes every sql.DB of the database.
+func (g *Guard) Close() {
+	g.set.mu.Lock()
+	defer g.set.mu.Unlock()
+	g.set.closed = true
+	for _, db := range g.set.dbs {
+		_ = db.Close() // stand-ins do not fail to close
+	}
+}
+
+// ExecContext is [sql.DB.ExecContext], shielded.
+func (g *Guard) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	return g.set.own().ExecContext(&shield{Context: ctx, engine: g.engine}, query, args...)
+}
+
+// QueryContext is [sql.DB.QueryContext], shielded.
+func (g *Guard) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+	return g.set.own().QueryContext(&shield{Context: ctx, engine: g.engine}, query, args...)
+}
+
+// QueryRowContext is [sql.DB.QueryRowContext], shielded.
+func (g *Guard) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
+	return g.set.own().QueryRowContext(&shield{Context: ctx, engine: g.engine}, query, args...)
+}
+
+// PrepareContext is [sql.DB.PrepareContext]. It sends nothing.
+func (g *Guard) PrepareContext(ctx context.Context, query string) (*sql.Stmt, error) {
+	return g.open(false).PrepareContext(ctx, query)
+}
+
+// A shield is a statement's context as database/sql is to see it. Given one
+// that has ended, database/sql returns its bare error and never calls the
+// driver, so the unit would not learn of a statement that failed. A shield
+// therefore ends only once there are rows to close, and with the unit's error.
+type shield struct {
+	context.Context
+	engine *txn.Engine
+	rows   *txn.Statement // set before database/sql starts watching
+}
+
+func (s *shield) Done() <-chan struct{} {
+	if s.rows == nil {
+		return nil
+	}
+	return s.Context.Done()
+}
+
+func (s *shield) Err() error {
+	if s.rows == nil {
+		return nil
+	}
+	err := s.Context.Err()
+	if err != nil {
+		if cause := s.rows.Interrupted(); cause != nil {
+			return cause
+		}
+	}
+	return err
+}

@@ -1,0 +1,161 @@
+package sqlguard
+
+import (
+	"bytes"
+	"database/sql/driver"
+	"io"
+	"reflect"
+
+	"github.com/txbound/txbound/txn"
+)
+
+// rows are the driver's rows under a statement's lock.
+type rows struct {
+	standIn *standIn
+	st      *txn.Statement
+	inner   driver.Rows
+	names   []string
+	more    bool // another result set follows the one just finished
+}
+
+func (r *rows) Columns() []string { return r.names }
+
+func (r *rows) Close() error { return r.st.Close() }
+
+func (r *rows) Next(dest []driver.Value) error {
+	atEnd := false
+	r.more = false
+	open, err := r.st.Read(func() (bool, error) {
+		err := r.inner.Next(dest)
+		if err == nil {
+			r.standIn.own(dest)
+			return true, nil
+		}
+		if atEnd = isEOF(err); !atEnd {
+			return false, err
+		}
+		sets, ok := r.inner.(driver.RowsNextResultSet)
+		r.more = ok && sets.HasNextResultSet()
+		return r.more, nil
+	})
+	if err == nil && (atEnd || !open) {
+		return io.EOF
+	}
+	return err
+}
+
+// isEOF compares as database/sql does: a wrapped EOF is a broken connection.
+func isEOF(err error) bool { return err == io.EOF } //nolint:errorlint // see above
+
+func (r *rows) HasNextResultSet() bool { return r.more }
+
+func (r *rows) NextResultSet() error {
+	open, err := r.st.Read(func() (bool, error) {
+		if err := r.nextSet(); isEOF(err) {
+			return false, nil
+		} else if err != nil {
+			return false, err
+		}
+		r.names = r.inner.Columns()
+		return true, nil
+	})
+	if err == nil && !open {
+		return io.EOF
+	}
+	return err
+}
+
+func (r *rows) nextSet() error {
+	if sets, ok := r.inner.(driver.RowsNextResultSet); ok {
+		return sets.NextResultSet()
+	}
+	return io.EOF
+}
+
+// drain is the engine's way to close rows.
+type drain rows
+
+// Close skips what is left before it closes, because a driver may stop watching
+// its context in Close, and could then not be freed from a dead link.
+func (d *drain) Close() error {
+	err := (*rows)(d).nextSet()
+	for err == nil {
+		err = (*rows)(d).nextSet()
+	}
+	closeErr := d.inner.Close()
+	if isEOF(err) {
+		return closeErr
+	}
+	return err
+}
+
+// describe calls ask if the rows are open and the driver's have the method.
+func describe[T driver.Rows](r *rows, ask func(T)) {
+	_, _ = r.st.Read(func() (bool, error) {
+		if inner, ok := r.inner.(T); ok {
+			ask(inner)
+		}
+		return true, nil
+	})
+}
+
+func (r *rows) ColumnTypeDatabaseTypeName(i int) (name string) {
+	describe(r, func(d driver.RowsColumnTypeDatabaseTypeName) { name = d.ColumnTypeDatabaseTypeName(i) })
+	return name
+}
+
+func (r *rows) ColumnTypeLength(i int) (length int64, ok bool) {
+	describe(r, func(d driver.RowsColumnTypeLength) { length, ok = d.ColumnTypeLength(i) })
+	return length, ok
+}
+
+func (r *rows) ColumnTypeNullable(i int) (nullable, ok bool) {
+	describe(r, func(d driver.RowsColumnTypeNullable) { nullable, ok = d.ColumnTypeNullable(i) })
+	return nullable, ok
+}
+
+func (r *rows) ColumnTypePrecisionScale(i int) (precision, scale int64, ok bool) {
+	describe(r, func(d driver.RowsColumnTypePrecisionScale) { precision, scale, ok = d.ColumnTypePrecisionScale(i) })
+	return precision, scale, ok
+}
+
+func (r *rows) ColumnTypeScanType(i int) reflect.Type {
+	t := reflect.TypeFor[driver.Value]()
+	describe(r, func(d driver.RowsColumnTypeScanType) { t = d.ColumnTypeScanType(i) })
+	return t
+}
+
+// shortValue is the longest value that is copied with no allocation.
+const shortValue = 255
+
+// A column is room for the bytes of one value. It keeps the slice of each
+// length as a driver.Value, since making one allocates.
+type column struct {
+	buf    [shortValue]byte
+	values [shortValue + 1]driver.Value
+}
+
+// own copies the byte slices in row out of the driver's buffer. database/sql
+// reads them after Next has returned, when the engine may be draining it.
+func (c *standIn) own(row []driver.Value) {
+	used := 0
+	for i, v := range row {
+		b, ok := v.([]byte)
+		switch {
+		case !ok || len(b) == 0:
+		case len(b) > shortValue:
+			row[i] = bytes.Clone(b)
+		default:
+			if used == len(c.columns) {
+				c.columns = append(c.columns, new(column))
+			}
+			col := c.columns[used]
+			used++
+			n := copy(col.buf[:], b)
+			if col.values[n] == nil {
+				col.values[n] = col.buf[:n:n]
+			}
+			row[i] = col.values[n]
+		}
+	}
+}

@@ -1,0 +1,158 @@
+package sqlguard
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/txbound/txbound/txn"
+)
+
+type connector struct{ guard *Guard }
+
+func (c connector) Connect(context.Context) (driver.Conn, error) {
+	return &standIn{guard: c.guard}, nil
+}
+func (c connector) Open(string) (driver.Conn, error) { return &standIn{guard: c.guard}, nil }
+func (c connector) Driver() driver.Driver            { return c }
+
+// A standIn is a connection as far as database/sql knows.
+type standIn struct {
+	guard   *Guard
+	unit    *txn.Unit // of the sql.Tx that holds it
+	columns []*column
+}
+
+// route returns the engine and context that a statement runs with.
+func (c *standIn) route(ctx context.Context) (*txn.Engine, context.Context) {
+	if s, ok := ctx.(*shield); ok {
+		return s.engine, s.Context
+	}
+	if c.unit != nil {
+		ctx = c.unit.Adopt(ctx)
+	}
+	return c.guard.engine, ctx
+}
+
+// convert returns st's connection, having converted args for it.
+func convert(st *txn.Statement, args []driver.NamedValue) (Conn, error) {
+	conn := st.Conn().(Conn)
+	for i := range args {
+		err := conn.CheckNamedValue(&args[i])
+		if errors.Is(err, driver.ErrSkip) {
+			args[i].Value, err = driver.DefaultParameterConverter.ConvertValue(args[i].Value)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("sql: converting argument $%d type: %w", args[i].Ordinal, err)
+		}
+	}
+	return conn, nil
+}
+
+// CheckNamedValue accepts anything for now, so that an argument that does not
+// convert fails inside the statement, where the unit sees it.
+func (*standIn) CheckNamedValue(*driver.NamedValue) error { return nil }
+
+func (c *standIn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (result driver.Result, err error) {
+	engine, ctx := c.route(ctx)
+	_, err = engine.Do(ctx, func(st *txn.Statement) error {
+		conn, err := convert(st, args)
+		if err == nil {
+			result, err = conn.ExecStatement(st, query, args)
+		}
+		return err
+	})
+	return result, err
+}
+
+// versionLimit bounds the one query that may run with no unit: ORMs ask for the
+// server's version as they start, with a context of their own.
+const versionLimit = 10 * time.Second
+
+func (c *standIn) QueryContext(given context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
+	engine, ctx := c.route(given)
+	if strings.EqualFold(query, "SELECT VERSION()") {
+		engine = engine.Autocommit(versionLimit)
+	}
+	r := &rows{standIn: c}
+	var err error
+	r.st, err = engine.Do(ctx, func(st *txn.Statement) error {
+		conn, err := convert(st, args)
+		if err != nil {
+			return err
+		}
+		if r.inner, err = conn.QueryStatement(st, query, args); err != nil {
+			return err
+		}
+		r.names = r.inner.Columns()
+		st.Keep((*drain)(r))
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	if s, ok := given.(*shield); ok {
+		s.rows = r.st
+	}
+	return r, nil
+}
+
+func (c *standIn) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, error) {
+	unit, err := c.guard.engine.Begin(ctx, txn.Spec{Isolation: sql.IsolationLevel(opts.Isolation), ReadOnly: opts.ReadOnly})
+	if err != nil {
+		return nil, err
+	}
+	c.unit = unit
+	return (*tx)(c), nil
+}
+
+func (c *standIn) Begin() (driver.Tx, error) {
+	return c.BeginTx(context.Background(), driver.TxOptions{})
+}
+
+// Prepare only keeps the text. Each execution finds its own unit, and the
+// adapter prepares on that unit's connection as it would for any statement.
+func (c *standIn) Prepare(query string) (driver.Stmt, error) { return &stmt{c, query}, nil }
+
+func (c *standIn) Ping(ctx context.Context) error { return c.guard.set.ping(ctx) }
+
+// With ResetSession and IsValid, database/sql keeps a stand-in after a
+// transaction whose context has ended.
+func (*standIn) ResetSession(context.Context) error { return nil }
+func (*standIn) IsValid() bool                      { return true }
+func (*standIn) Close() error                       { return nil }
+
+// tx is a standIn as a driver.Tx.
+type tx standIn
+
+func (t *tx) Commit() error   { return t.take().Commit() }
+func (t *tx) Rollback() error { return t.take().Rollback() }
+
+func (t *tx) take() *txn.Unit {
+	unit := t.unit
+	t.unit = nil
+	return unit
+}
+
+type stmt struct {
+	conn  *standIn
+	query string
+}
+
+func (s *stmt) ExecContext(ctx context.Context, args []driver.NamedValue) (driver.Result, error) {
+	return s.conn.ExecContext(ctx, s.query, args)
+}
+
+func (s *stmt) QueryContext(ctx context.Context, args []driver.NamedValue) (driver.Rows, error) {
+	return s.conn.QueryContext(ctx, s.query, args)
+}
+
+// database/sql calls neither Exec nor Query on a statement that has the above.
+func (*stmt) Exec([]driver.Value) (driver.Result, error) { return nil, txn.ErrNoUnit }
+func (*stmt) Query([]driver.Value) (driver.Rows, error)  { return nil, txn.ErrNoUnit }
+func (*stmt) NumInput() int                              { return -1 }
+func (*stmt) Close() error                               { return nil }
