@@ -1,0 +1,158 @@
+package pgxtx
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/txbound/txbound/txn"
+)
+
+// SendBatch is [pgx.Conn.SendBatch] in the unit that ctx carries. The batch is
+// one statement: it is stopped as a whole at the deadline, and until it is
+// closed any other is [txn.ErrBusy].
+func (db *DB) SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults {
+	r := new(batch)
+	r.st, r.err = db.engine.Do(ctx, func(st *txn.Statement) error {
+		if b == nil {
+			return errors.New("pgxtx: the batch is nil")
+		}
+		// pgx gets a copy with no callbacks. They are application code, which must
+		// not run with the statement locked, nor on the goroutine that stops it.
+		c := connOf(st)
+		r.queries = b.QueuedQueries
+		bare := make([]pgx.QueuedQuery, len(r.queries))
+		r.bare.QueuedQueries = make([]*pgx.QueuedQuery, len(bare))
+		for i, q := range r.queries {
+			if _, err := c.scan(q.SQL); err != nil {
+				return err
+			}
+			bare[i].SQL, bare[i].Arguments = q.SQL, q.Arguments
+			r.bare.QueuedQueries[i] = &bare[i]
+		}
+		// The limit restarts for each query, so it takes a cancel to end them all.
+		if err := c.precede(st.Context(), st.Deadline()); err != nil {
+			return err
+		}
+		r.inner = c.pgx.SendBatch(st.Context(), &r.bare)
+		st.Keep((*batchCloser)(r))
+		return nil
+	})
+	return r
+}
+
+// batch implements pgx.BatchResults.
+type batch struct {
+	st      *txn.Statement // nil if it was never sent
+	err     error          // why not
+	queries []*pgx.QueuedQuery
+	bare    pgx.Batch
+	read    atomic.Int64          // results taken so far
+	refusal atomic.Pointer[error] // the error of a callback, which Close keeps returning
+
+	// Guarded by the statement's lock.
+	inner pgx.BatchResults
+	last  *cursor
+}
+
+// next calls take for the next result, having closed the one before.
+func (b *batch) next(take func() error) error {
+	b.read.Add(1)
+	if b.st == nil {
+		return b.err
+	}
+	open, err := b.st.Read(func() (bool, error) {
+		if err := b.closeLast(); err != nil {
+			return false, err
+		}
+		return true, take()
+	})
+	if !open && err == nil {
+		return errors.New("batch already closed")
+	}
+	return err
+}
+
+func (b *batch) closeLast() error {
+	last := b.last
+	if b.last = nil; last == nil {
+		return nil
+	}
+	return last.Close()
+}
+
+func (b *batch) Exec() (tag pgconn.CommandTag, err error) {
+	err = b.next(func() (err error) {
+		tag, err = b.inner.Exec()
+		return err
+	})
+	return tag, err
+}
+
+// open makes c the cursor of the next result, and then calls opened.
+func (b *batch) open(c *cursor, opened func()) {
+	c.inBatch = true
+	c.err = b.next(func() (err error) {
+		if c.inner, err = b.inner.Query(); err == nil {
+			c.st, b.last = b.st, c
+			opened()
+		}
+		return err
+	})
+}
+
+func (b *batch) Query() (pgx.Rows, error) {
+	r := new(rows)
+	b.open(&r.cursor, r.describe)
+	return r, r.err
+}
+
+func (b *batch) QueryRow() pgx.Row {
+	c := new(cursor)
+	b.open(c, func() {})
+	return (*row)(c)
+}
+
+// Close runs the callbacks of the results not yet read, as pgx does.
+func (b *batch) Close() error {
+	if b.st == nil {
+		return b.err
+	}
+	var failed error
+	for i := b.read.Load(); failed == nil && i < int64(len(b.queries)); i = max(i+1, b.read.Load()) {
+		if fn := b.queries[i].Fn; fn != nil {
+			failed = fn(b)
+		} else {
+			_, failed = b.Exec()
+		}
+	}
+	b.read.Store(int64(len(b.queries)))
+	if failed != nil {
+		b.refusal.Store(&failed)
+		if !errors.Is(failed, pgx.ErrNoRows) {
+			_, _ = b.st.Read(func() (bool, error) { return false, failed })
+		}
+	}
+	err := b.st.Close()
+	if first := b.refusal.Load(); first != nil && (err == nil || errors.Is(*first, err)) {
+		return *first
+	}
+	return err
+}
+
+// Tx is nil: a batch cannot begin a transaction inside a unit.
+func (*batch) Tx() pgx.Tx { return nil }
+
+// batchCloser is the engine's way to close a batch.
+type batchCloser batch
+
+func (c *batchCloser) Close() error {
+	err := (*batch)(c).closeLast()
+	if closeErr := c.inner.Close(); err == nil {
+		err = closeErr
+	}
+	return err
+}

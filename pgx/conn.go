@@ -1,0 +1,225 @@
+package pgxtx
+
+import (
+	"context"
+	sqldriver "database/sql/driver"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/txbound/txbound/internal/sqlscan"
+	"github.com/txbound/txbound/txn"
+	"github.com/txbound/txbound/txn/driver"
+)
+
+// A conn implements driver.Conn. It lasts as long as the physical connection.
+type conn struct {
+	pgx    *pgx.Conn
+	pg     *pgconn.PgConn
+	config *pgx.ConnConfig
+	wire   *wire // nil on a pool that was not configured
+
+	server   *server // nil until the first statement
+	flight   flight
+	queue    queue
+	prepared prepared
+	source   atomic.Pointer[copySource] // of the CopyFrom in progress
+	spoiled  bool                       // it must not serve another unit
+
+	lease
+}
+
+// A lease is the part of a conn that each transaction starts afresh.
+type lease struct {
+	std     *stdlib.Conn
+	tx      driver.Tx
+	begun   bool      // the server has run BEGIN
+	beganAt time.Time // no later than the server's transaction_timestamp()
+	riding  bool      // the flight is with the wire
+	checked bool      // the prepared statements are known to exist
+
+	// The statement_timeout in force was right for limitFor as of limitAt.
+	limitFor, limitAt time.Time
+}
+
+func newConn(c *pgx.Conn) *conn {
+	w, _ := c.PgConn().Conn().(*wire)
+	return &conn{pgx: c, pg: c.PgConn(), config: c.Config(), wire: w}
+}
+
+func connOf(st *txn.Statement) *conn { return st.Conn().(*conn) }
+
+// ready returns st's connection, set for pgx to send sql on it.
+func ready(st *txn.Statement, sql string) (*conn, error) {
+	c := connOf(st)
+	info, err := c.scan(sql)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.precede(st.Context(), st.Deadline()); err != nil {
+		return nil, err
+	}
+	if info.Plain {
+		st.Limited()
+	} else {
+		c.limitFor = time.Time{} // SET or ROLLBACK TO may change the limit
+	}
+	return c, nil
+}
+
+// scan refuses SQL that would end the transaction.
+func (c *conn) scan(sql string) (sqlscan.Info, error) {
+	return sqlscan.Dialect{BackslashEscapes: c.pg.ParameterStatus("standard_conforming_strings") == "off"}.Scan(sql)
+}
+
+// precede sees to it that what the next statement depends on (BEGIN, its limit,
+// queued writes) reaches the server first: in the same write if it can.
+func (c *conn) precede(ctx context.Context, deadline time.Time) error {
+	if err := c.plan(ctx, deadline, statementTimeout); err != nil || c.flight.empty() {
+		return err
+	}
+	if c.wire == nil {
+		return c.trip(ctx)
+	}
+	c.wire.carry(&c.flight)
+	c.riding = true
+	return nil
+}
+
+// arrive accounts for a flight that rode with a pgx call, which came to err.
+func (c *conn) arrive(ctx context.Context, err error) error {
+	if !c.riding {
+		return err
+	}
+	c.riding = false
+	sent, rescued := c.wire.collect()
+	// PgBouncer 1.18 still expects an answer to the query that was skipped, and
+	// would tie its server connection to this client for good.
+	c.spoiled = c.spoiled || rescued && c.server.pooled
+	if !sent && err == nil {
+		return c.trip(ctx) // pgx had nothing to send
+	}
+	return c.land(err)
+}
+
+func (c *conn) Finish(ctx context.Context, err error) error {
+	err = c.arrive(ctx, err)
+	if c.begun && c.pg.TxStatus() == idle {
+		// The text showed nothing, so it came from a QueryRewriter or a name.
+		c.begun = false
+		return fmt.Errorf("%w: a statement ended the transaction", driver.ErrPartialCommit)
+	}
+	return err
+}
+
+// idle is the transaction status of a connection with no transaction.
+const idle = 'I'
+
+func (c *conn) Flush(ctx context.Context, deadline time.Time) error {
+	if len(c.queue.writes) == 0 {
+		return nil
+	}
+	if err := c.plan(ctx, deadline, ""); err != nil {
+		return err
+	}
+	return c.trip(ctx)
+}
+
+func (c *conn) Savepoint(ctx context.Context, deadline time.Time, name string) error {
+	if err := c.plan(ctx, deadline, ""); err != nil {
+		return err
+	}
+	c.flight.command("SAVEPOINT ", name)
+	return c.trip(ctx)
+}
+
+func (c *conn) ReleaseSavepoint(ctx context.Context, name string) error {
+	c.flight.command("RELEASE SAVEPOINT ", name)
+	return c.trip(ctx)
+}
+
+func (c *conn) RollbackTo(ctx context.Context, name string) error {
+	c.queue.clear()
+	c.limitFor = time.Time{}
+	c.flight.command("ROLLBACK TO SAVEPOINT ", name)
+	return c.ReleaseSavepoint(ctx, name)
+}
+
+func (c *conn) Rollback(ctx context.Context) error {
+	c.queue.clear()
+	if c.pg.TxStatus() == idle {
+		return nil
+	}
+	c.flight.command("ROLLBACK")
+	return c.trip(ctx)
+}
+
+func (c *conn) Commit(ctx context.Context) (known bool, err error) {
+	if !c.begun && len(c.queue.writes) == 0 {
+		return true, nil
+	}
+	if c.pg.IsClosed() {
+		return true, pgconn.ErrConnClosed
+	}
+	// statement_timeout does not cover commit-time work, but a deferred
+	// constraint's wait for a lock obeys lock_timeout.
+	if err := c.plan(ctx, c.tx.Deadline, lockTimeout); err != nil {
+		return true, err
+	}
+	c.flight.command("COMMIT")
+	steps := len(c.flight.steps)
+	r, err := c.exchange(ctx)
+	done := c.flight.done
+
+	switch code := sqlState(err); {
+	case r.unreplicated:
+		err = errors.New("the wait for a synchronous standby was cancelled")
+	case r.committed:
+		// A cancel can follow the tag with an error, but the tag is the truth.
+		known, err = true, nil
+	case r.ready && err == nil:
+		known, err = true, pgx.ErrTxCommitRollback
+	case r.ready:
+		known = true
+	case code == adminShutdown || code == idleInTransactionTimeout || code == transactionTimeout:
+		// The server ended the session before it had answered the step ahead of COMMIT.
+		known = done < steps-1
+	}
+	return known, c.land(err)
+}
+
+func (c *conn) Release(reuse bool) (kept bool) {
+	kept = reuse && !c.spoiled && !c.pg.IsClosed() && !c.pg.IsBusy() && c.pg.TxStatus() == idle
+	if !kept {
+		c.Kill()
+		_ = c.pgx.Close(context.Background())
+	}
+	std := c.std
+	c.lease = lease{}
+	_ = std.Close() // back to the pool, after which c is not ours to touch
+	return kept
+}
+
+// ExecStatement implements sqlguard.Conn.
+func (c *conn) ExecStatement(st *txn.Statement, sql string, args []sqldriver.NamedValue) (sqldriver.Result, error) {
+	if _, err := ready(st, sql); err != nil {
+		return nil, err
+	}
+	return c.std.ExecContext(st.Context(), sql, args)
+}
+
+// QueryStatement implements sqlguard.Conn.
+func (c *conn) QueryStatement(st *txn.Statement, sql string, args []sqldriver.NamedValue) (sqldriver.Rows, error) {
+	if _, err := ready(st, sql); err != nil {
+		return nil, err
+	}
+	return c.std.QueryContext(st.Context(), sql, args)
+}
+
+// CheckNamedValue implements sqlguard.Conn.
+func (c *conn) CheckNamedValue(v *sqldriver.NamedValue) error { return c.std.CheckNamedValue(v) }

@@ -1,0 +1,157 @@
+// Package pgxtx runs txbound's units on PostgreSQL 15 and later, through pgx.
+//
+// A [DB] has pgx's own query methods, so code written or generated for pgx/v5
+// takes it unchanged. Each call finds its transaction in the context that
+// [DB.RunInTx] passes to the callback.
+package pgxtx
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/txbound/txbound/internal/sqlguard"
+	"github.com/txbound/txbound/txn"
+)
+
+// A DB runs units on a pool. It is safe for concurrent use; each unit runs one
+// statement at a time.
+//
+// Its query methods return [txn.ErrNoUnit] for a context with no unit. Any
+// error of theirs but "no rows" fails the unit.
+type DB struct {
+	pool   *pgxpool.Pool
+	engine *txn.Engine
+	guard  *sqlguard.Guard
+}
+
+// Open makes a configured pool from dsn, which may take any form and parameter
+// that pgxpool knows, and checks within ctx that the server answers.
+func Open(ctx context.Context, dsn string, cfg txn.Config) (*DB, error) {
+	poolConfig, err := pgxpool.ParseConfig(strings.TrimSpace(dsn))
+	if err != nil {
+		return nil, fmt.Errorf("pgxtx: %w", err)
+	}
+	Configure(poolConfig)
+	pool, err := pgxpool.NewWithConfig(context.WithoutCancel(ctx), poolConfig)
+	if err != nil {
+		return nil, fmt.Errorf("pgxtx: %w", err)
+	}
+	db, err := New(pool, cfg)
+	if err == nil {
+		if err = pool.Ping(ctx); err != nil {
+			err = fmt.Errorf("pgxtx: cannot reach the server: %w", err)
+		}
+	}
+	if err != nil {
+		pool.Close()
+		return nil, err
+	}
+	return db, nil
+}
+
+// Configure lets BEGIN, the limits and queued writes travel with the statement
+// that follows them. Without it they take round trips of their own; the
+// guarantees are the same. Call it last, before the pool is made: it wraps
+// ConnConfig.AfterNetConnect. The pool stays fit for any other use.
+func Configure(config *pgxpool.Config) {
+	inner := config.ConnConfig.AfterNetConnect
+	config.ConnConfig.AfterNetConnect = func(ctx context.Context, c *pgconn.Config, conn net.Conn) (net.Conn, error) {
+		if inner != nil {
+			var err error
+			if conn, err = inner(ctx, c, conn); err != nil {
+				return nil, err
+			}
+		}
+		return &wire{Conn: conn}, nil
+	}
+}
+
+// New returns a DB on any pool. See [Configure] to save round trips.
+func New(p *pgxpool.Pool, cfg txn.Config) (*DB, error) {
+	if p == nil {
+		return nil, errors.New("pgxtx: the pool is nil")
+	}
+	db := &DB{pool: p}
+	var err error
+	if db.engine, err = txn.NewEngine(&pool{keys: keys{db}, pool: p, connector: stdlib.GetPoolConnector(p)}, cfg); err != nil {
+		return nil, err
+	}
+	db.guard = sqlguard.New(db.engine, p.Ping)
+	return db, nil
+}
+
+// RunInTx runs fn as a unit; see [txn.Runner].
+func (db *DB) RunInTx(ctx context.Context, spec txn.Spec, fn func(context.Context) error) error {
+	return db.engine.RunInTx(ctx, spec, fn)
+}
+
+// Autocommit returns a handle on the same pool whose statements join the unit
+// in their context or, if there is none, each run as a unit of their own. That
+// unit gets limit or what the caller has left, whichever is less. It commits
+// when its results have been read, so a failed commit shows in Scan, Rows.Err
+// or BatchResults.Close.
+func (db *DB) Autocommit(limit time.Duration) *DB {
+	return &DB{pool: db.pool, engine: db.engine.Autocommit(limit), guard: db.guard.Autocommit(limit)}
+}
+
+// SQL returns db as a [sql.DB], through pgx's stdlib, for ORMs. Its statements
+// join the unit in their context, and its transactions nest in that unit. It
+// holds no connections, so size [DB.Pool] instead.
+func (db *DB) SQL() *sql.DB { return db.guard.DB() }
+
+// Pool returns the pool, for statistics and migrations. What runs on it
+// directly is outside any unit.
+func (db *DB) Pool() *pgxpool.Pool { return db.pool }
+
+// Close closes the pool, once the units that hold its connections have ended.
+func (db *DB) Close() {
+	db.pool.Close()
+	db.guard.Close()
+}
+
+// Exec is [pgx.Conn.Exec] in the unit that ctx carries.
+func (db *DB) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
+	var tag pgconn.CommandTag
+	_, err := db.engine.Do(ctx, func(st *txn.Statement) error {
+		c, err := ready(st, sql)
+		if err == nil {
+			tag, err = c.pgx.Exec(st.Context(), sql, args...)
+		}
+		return err
+	})
+	if err != nil {
+		return pgconn.CommandTag{}, err
+	}
+	return tag, nil
+}
+
+// Query is [pgx.Conn.Query] in the unit that ctx carries. Until the rows are
+// read or closed, another statement is [txn.ErrBusy].
+func (db *DB) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
+	r := new(rows)
+	r.st, r.err = db.engine.Do(ctx, func(st *txn.Statement) error {
+		err := r.query(st, sql, args)
+		if err == nil {
+			r.describe()
+		}
+		return err
+	})
+	return r, r.err
+}
+
+// QueryRow is [pgx.Conn.QueryRow] in the unit that ctx carries.
+func (db *DB) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
+	r := new(cursor)
+	r.st, r.err = db.engine.Do(ctx, func(st *txn.Statement) error { return r.query(st, sql, args) })
+	return (*row)(r)
+}

@@ -1,0 +1,94 @@
+package pgxtx
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/txbound/txbound/txn"
+	"github.com/txbound/txbound/txn/driver"
+)
+
+// KeyTableSQL creates the table behind [txn.Once], for use in a migration tool.
+const KeyTableSQL = `CREATE TABLE IF NOT EXISTS txbound_keys (
+    name            bytea       NOT NULL,
+    idempotency_key bytea       NOT NULL,
+    token           bytea       NOT NULL,
+    result          bytea       NOT NULL,
+    created_at      timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (name, idempotency_key)
+);
+CREATE INDEX IF NOT EXISTS txbound_keys_created_at ON txbound_keys (created_at);
+`
+
+// CreateKeyTable runs [KeyTableSQL] unless the table is there, within ctx or one
+// minute. Any number of processes may call it together.
+func (db *DB) CreateKeyTable(ctx context.Context) error {
+	spec := txn.Spec{Name: "create key table", Timeout: time.Minute, MinTimeout: time.Millisecond, Isolation: sql.LevelReadCommitted}
+	return db.RunInTx(ctx, spec, func(ctx context.Context) error {
+		// CREATE INDEX IF NOT EXISTS would block writers even with nothing to do.
+		var exists bool
+		if err := db.QueryRow(ctx, "SELECT to_regclass('txbound_keys') IS NOT NULL").Scan(&exists); err != nil || exists {
+			return err
+		}
+		// IF NOT EXISTS alone fails when two sessions race.
+		_, err := db.Exec(ctx, "SELECT pg_advisory_xact_lock(hashtext('txbound_keys'));"+KeyTableSQL)
+		return err
+	})
+}
+
+// keys implements driver.Keys.
+type keys struct{ db *DB }
+
+const (
+	insertKeySQL = `INSERT INTO txbound_keys (name, idempotency_key, token, result) VALUES ($1, $2, $3, $4)
+ON CONFLICT (name, idempotency_key) `
+	claimSQL = insertKeySQL + `DO NOTHING`
+
+	// An UPDATE would take a predicate lock on an index page, and so make
+	// serializable units with unrelated keys conflict.
+	storeSQL = insertKeySQL + `DO UPDATE SET result = excluded.result`
+
+	// The row lock is logged, so the commit waits for disk and standby as a write does.
+	readKeySQL = `SELECT token, result FROM txbound_keys WHERE name = $1 AND idempotency_key = $2 FOR KEY SHARE`
+
+	pruneSQL = `DELETE FROM txbound_keys WHERE ctid = ANY (ARRAY(
+SELECT ctid FROM txbound_keys WHERE created_at < now() - make_interval(secs => $1)
+ORDER BY created_at LIMIT $2 FOR UPDATE SKIP LOCKED))`
+)
+
+func (k keys) Claim(ctx context.Context, r driver.Record) (*driver.Record, error) {
+	for {
+		tag, err := k.db.Exec(ctx, claimSQL, r.Name, r.Key, r.Token, []byte{})
+		if err != nil || tag.RowsAffected() == 1 {
+			return nil, explainKeys(err)
+		}
+		held := &driver.Record{Name: r.Name, Key: r.Key}
+		switch err := k.db.QueryRow(ctx, readKeySQL, r.Name, r.Key).Scan(&held.Token, &held.Result); {
+		case err == nil:
+			return held, nil
+		case !errors.Is(err, pgx.ErrNoRows): // else it has just been pruned
+			return nil, err
+		}
+	}
+}
+
+func (k keys) Store(ctx context.Context, r driver.Record) error {
+	return k.db.Queue(ctx, storeSQL, r.Name, r.Key, r.Token, r.Result)
+}
+
+func (k keys) Prune(ctx context.Context, age time.Duration, limit int) (int64, error) {
+	tag, err := k.db.Exec(ctx, pruneSQL, age.Seconds(), limit)
+	return tag.RowsAffected(), explainKeys(err)
+}
+
+func explainKeys(err error) error {
+	if sqlState(err) == undefinedTable {
+		return fmt.Errorf("pgxtx: the key table is missing; call CreateKeyTable, or add KeyTableSQL to a migration: %w", err)
+	}
+	return err
+}

@@ -1,0 +1,55 @@
+package pgxtx
+
+import (
+	"context"
+	sqldriver "database/sql/driver"
+	"fmt"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/txbound/txbound/txn/driver"
+)
+
+// pool implements driver.Pool.
+type pool struct {
+	keys
+	pool *pgxpool.Pool
+
+	// Connections are taken through stdlib, which is the only way to have both
+	// pgx's interface and database/sql's on the same one.
+	connector sqldriver.Connector
+}
+
+// connKey is where a physical connection's conn is kept in its custom data.
+const connKey = "txbound"
+
+func (p *pool) Acquire(ctx context.Context, tx driver.Tx) (driver.Conn, error) {
+	lent, err := p.connector.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	std, ok := lent.(*stdlib.Conn)
+	if !ok {
+		_ = lent.Close()
+		return nil, fmt.Errorf("pgxtx: pgx's stdlib returned a %T", lent)
+	}
+	data := std.Conn().PgConn().CustomData()
+	c, ok := data[connKey].(*conn)
+	if !ok {
+		c = newConn(std.Conn())
+		data[connKey] = c
+	}
+	c.lease = lease{std: std, tx: tx}
+	return c, nil
+}
+
+func (p *pool) Free() int {
+	stat := p.pool.Stat()
+	return int(stat.MaxConns() - stat.AcquiredConns())
+}
+
+func (*pool) Conflict(err error) bool {
+	code := sqlState(err)
+	return code == serializationFailure || code == deadlockDetected
+}

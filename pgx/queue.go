@@ -1,0 +1,211 @@
+package pgxtx
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/txbound/txbound/txn"
+)
+
+// Limits of [DB.Queue].
+const (
+	// A queue is sent at once when it reaches either of these.
+	MaxQueuedWrites = 1000
+	MaxQueuedBytes  = 1 << 20
+
+	// MaxWriteSize bounds the SQL and arguments of one queued write, in bytes.
+	MaxWriteSize = 64 << 20
+)
+
+// Queue holds a write whose result is not needed, and sends it with the unit's
+// next statement, savepoint boundary or COMMIT, which saves its round trip.
+// Writes keep their order, and their arguments are encoded before Queue
+// returns. Tracers see each lot as a batch.
+//
+// If the write fails, so does the unit, and the error, which names the SQL,
+// comes from the call that sent it. Writes that travel with COMMIT cannot be
+// cancelled, but the server ends them at the deadline.
+//
+// The first use of a text on a connection takes a round trip to describe it,
+// and sends the writes queued before.
+func (db *DB) Queue(ctx context.Context, sql string, args ...any) error {
+	_, err := db.engine.Do(ctx, func(st *txn.Statement) error { return connOf(st).enqueue(st, sql, args) })
+	return err
+}
+
+// A queue holds encoded writes until they join a flight.
+type queue struct {
+	buf     []byte
+	writes  []write
+	builder pgx.ExtendedQueryBuilder
+
+	// Set only when there is a batch tracer.
+	ctx   context.Context // of the first write; once they are sent, the tracer's
+	batch *pgx.Batch
+}
+
+type write struct {
+	sql string
+	end int // in buf
+}
+
+func (q *queue) clear() {
+	clear(q.writes)
+	q.buf, q.writes, q.ctx, q.batch = emptied(q.buf), q.writes[:0], nil, nil
+}
+
+func (c *conn) enqueue(st *txn.Statement, sql string, args []any) error {
+	ctx, q := st.Context(), &c.queue
+	sql, args, mode, err := c.applyOptions(ctx, sql, args)
+	if err != nil {
+		return err
+	}
+	if _, err := c.scan(sql); err != nil {
+		return err
+	}
+	sd, err := c.describe(st, mode, sql)
+	if err == nil {
+		err = q.add(c.pgx, sd, sql, args)
+	}
+	if err != nil {
+		return failedWrite(sql, err)
+	}
+	if _, ok := c.config.Tracer.(pgx.BatchTracer); ok {
+		if q.batch == nil {
+			q.ctx, q.batch = ctx, new(pgx.Batch)
+		}
+		q.batch.Queue(sql, slices.Clone(args)...)
+	}
+	if len(q.writes) >= MaxQueuedWrites || len(q.buf) >= MaxQueuedBytes {
+		return c.Flush(ctx, st.Deadline())
+	}
+	return nil
+}
+
+// applyOptions consumes the options that pgx's Exec takes before its arguments.
+func (c *conn) applyOptions(ctx context.Context, sql string, args []any) (string, []any, pgx.QueryExecMode, error) {
+	mode := c.config.DefaultQueryExecMode
+	var rewriter pgx.QueryRewriter
+	for ; len(args) > 0; args = args[1:] {
+		if m, ok := args[0].(pgx.QueryExecMode); ok {
+			mode = m
+		} else if r, ok := args[0].(pgx.QueryRewriter); ok {
+			rewriter = r
+		} else {
+			break
+		}
+	}
+	if rewriter == nil {
+		return sql, args, mode, nil
+	}
+	rewritten, args, err := rewriter.RewriteQuery(ctx, c.pgx, sql, args)
+	if err != nil {
+		err = failedWrite(sql, err)
+	}
+	return rewritten, args, mode, err
+}
+
+// add encodes a write. Without a description its arguments go as text.
+func (q *queue) add(conn *pgx.Conn, sd *pgconn.StatementDescription, sql string, args []any) error {
+	if len(args) > math.MaxUint16 {
+		return fmt.Errorf("it has %d arguments; the limit is %d", len(args), math.MaxUint16)
+	}
+	if err := q.builder.Build(conn.TypeMap(), sd, args); err != nil {
+		return err
+	}
+	defer func() { _ = q.builder.Build(nil, nil, nil) }() // lets go of large values
+	size := len(sql)
+	for _, v := range q.builder.ParamValues {
+		size += len(v)
+	}
+	if size > MaxWriteSize {
+		return fmt.Errorf("it has %d bytes; the limit is %d, so use Exec", size, MaxWriteSize)
+	}
+	if sd == nil {
+		sd = &pgconn.StatementDescription{SQL: sql}
+	}
+	q.buf = appendExecution(q.buf, sd, q.builder.ParamFormats, q.builder.ParamValues)
+	q.writes = append(q.writes, write{sql: sql, end: len(q.buf)})
+	return nil
+}
+
+// planQueue adds the queued writes to the flight, with a fresh limit after each.
+// The last one sets the given setting, if any.
+func (c *conn) planQueue(deadline time.Time, setting string) {
+	f, q := &c.flight, &c.queue
+	start := 0
+	for i, w := range q.writes {
+		if i > 0 {
+			c.planRemainder(statementTimeout, deadline)
+		}
+		f.buf, f.steps = append(f.buf, q.buf[start:w.end]...), append(f.steps, step(i))
+		start = w.end
+	}
+	if setting != "" {
+		c.planRemainder(setting, deadline)
+	}
+	if tracer, ok := c.config.Tracer.(pgx.BatchTracer); ok {
+		f.tracing = true
+		q.ctx = tracer.TraceBatchStart(q.ctx, c.pgx, pgx.TraceBatchStartData{Batch: q.batch})
+	}
+}
+
+// landQueue empties the queue after its flight, which came to err. If a queued
+// write is to blame, the error that it returns says so.
+func (c *conn) landQueue(err error) error {
+	f, q := &c.flight, &c.queue
+	if len(q.writes) == 0 {
+		return err
+	}
+	defer q.clear()
+	if f.tracing {
+		c.traceQueue(err)
+	}
+	if err == nil || !f.failed || f.done >= len(f.steps) {
+		return err
+	}
+	switch s := f.steps[f.done]; s {
+	case stepCommand:
+		return err
+	case stepRemainder:
+		return fmt.Errorf("renewing the time limit between queued writes: %w", err)
+	default:
+		c.prepared.evict(q.writes[s].sql) // its description may be out of date
+		return failedWrite(q.writes[s].sql, err)
+	}
+}
+
+func (c *conn) traceQueue(err error) {
+	f, q := &c.flight, &c.queue
+	tracer := c.config.Tracer.(pgx.BatchTracer)
+	var batchErr error
+	for i, s := range f.steps {
+		if s < 0 {
+			continue
+		}
+		query := q.batch.QueuedQueries[s]
+		data := pgx.TraceBatchQueryData{SQL: query.SQL, Args: query.Arguments, ReadStartTime: time.Now()}
+		if i < f.done {
+			data.CommandTag = pgconn.NewCommandTag(f.tags[i])
+		} else if batchErr = err; err == nil {
+			batchErr = errors.New("no reply")
+		}
+		data.Err = batchErr
+		tracer.TraceBatchQuery(q.ctx, c.pgx, data)
+		if batchErr != nil {
+			break
+		}
+	}
+	tracer.TraceBatchEnd(q.ctx, c.pgx, pgx.TraceBatchEndData{Err: batchErr})
+}
+
+func failedWrite(sql string, err error) error {
+	return fmt.Errorf("queued write %.500q: %w", sql, err)
+}

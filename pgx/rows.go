@@ -1,0 +1,193 @@
+package pgxtx
+
+import (
+	"bytes"
+	"errors"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/txbound/txbound/txn"
+)
+
+var errRowsClosed = errors.New("rows is closed")
+
+// A cursor is pgx's rows under a statement's lock. The engine may close them,
+// and lend the connection out, between any two calls, so nothing that points
+// into the connection's buffers is ever handed to the reader.
+type cursor struct {
+	st    *txn.Statement // nil if there never were any rows
+	err   error          // why not
+	inner pgx.Rows
+
+	// In a batch the statement outlives each of its results.
+	inBatch bool
+	closed  bool
+}
+
+// query sends a query for its rows to be read through c.
+func (c *cursor) query(st *txn.Statement, sql string, args []any) error {
+	conn, err := ready(st, sql)
+	if err != nil {
+		return err
+	}
+	if c.inner, err = conn.pgx.Query(st.Context(), sql, args...); err != nil {
+		return err
+	}
+	st.Keep(c)
+	return nil
+}
+
+// Close is the engine's way to close the rows.
+func (c *cursor) Close() error {
+	c.inner.Close()
+	c.closed = true
+	return c.inner.Err()
+}
+
+// read calls step if the rows are open, and closes them if it returns false. It
+// reports whether they still are, and their error.
+func (c *cursor) read(step func() bool) (open bool, err error) {
+	if c.st == nil {
+		return false, c.err
+	}
+	_, err = c.st.Read(func() (bool, error) {
+		if c.closed {
+			return true, nil
+		}
+		if open = step(); open {
+			return true, nil
+		}
+		return c.inBatch, c.Close()
+	})
+	return open, err
+}
+
+// row implements pgx.Row.
+type row cursor
+
+func (r *row) Scan(dest ...any) error {
+	var refused error
+	found := false
+	_, err := (*cursor)(r).read(func() bool {
+		for _, d := range dest {
+			if _, ok := d.(*pgtype.DriverBytes); ok {
+				refused = errors.New("cannot scan into *pgtype.DriverBytes from QueryRow")
+				return false
+			}
+		}
+		if found = r.inner.Next(); found {
+			_ = r.inner.Scan(dest...) // its error is also the rows'
+		}
+		return false
+	})
+	switch {
+	case err != nil:
+		return err
+	case refused != nil:
+		return refused
+	case !found:
+		return pgx.ErrNoRows
+	}
+	return nil
+}
+
+// rows implements pgx.Rows.
+type rows struct {
+	cursor
+	fields []pgconn.FieldDescription
+	few    [6]pgconn.FieldDescription // backs fields, to spare most queries an allocation
+	raw    [][]byte
+	rawBuf []byte
+}
+
+// describe copies the field descriptions. The caller holds the statement.
+func (r *rows) describe() {
+	if fields := r.inner.FieldDescriptions(); fields != nil {
+		r.fields = append(r.few[:0], fields...)
+	}
+}
+
+func (r *rows) FieldDescriptions() []pgconn.FieldDescription { return r.fields }
+
+func (r *rows) Close() { _, _ = r.read(func() bool { return false }) }
+
+func (r *rows) Err() error {
+	_, err := r.read(func() bool { return true })
+	return err
+}
+
+func (r *rows) Next() bool {
+	open, _ := r.read(func() bool { return r.inner.Next() })
+	return open
+}
+
+func (r *rows) Scan(dest ...any) error {
+	return r.current(func() error {
+		err := r.inner.Scan(dest...)
+		for _, d := range dest {
+			if b, ok := d.(*pgtype.DriverBytes); ok && b != nil {
+				*b = bytes.Clone(*b)
+			}
+		}
+		return err
+	})
+}
+
+func (r *rows) Values() (values []any, err error) {
+	err = r.current(func() (err error) {
+		values, err = r.inner.Values()
+		return err
+	})
+	return values, err
+}
+
+// current calls decode on the current row. An error from it closes the rows.
+func (r *rows) current(decode func() error) error {
+	open, err := r.read(func() bool { return decode() == nil })
+	if !open && err == nil {
+		return errRowsClosed
+	}
+	return err
+}
+
+// RawValues is valid until the next call of Next, as with pgx.
+func (r *rows) RawValues() (values [][]byte) {
+	_, _ = r.read(func() bool {
+		r.raw, r.rawBuf = r.raw[:0], r.rawBuf[:0]
+		for _, v := range r.inner.RawValues() {
+			if len(v) > 0 {
+				r.rawBuf = append(r.rawBuf, v...)
+				v = r.rawBuf[len(r.rawBuf)-len(v) : len(r.rawBuf) : len(r.rawBuf)]
+			}
+			r.raw = append(r.raw, v)
+		}
+		values = r.raw
+		return true
+	})
+	return values
+}
+
+func (r *rows) CommandTag() pgconn.CommandTag {
+	if open, _ := r.read(func() bool { return true }); open || r.inner == nil {
+		return pgconn.CommandTag{}
+	}
+	return r.inner.CommandTag()
+}
+
+// Conn is nil once the rows are closed, since the connection may have moved on.
+func (r *rows) Conn() (conn *pgx.Conn) {
+	_, _ = r.read(func() bool {
+		conn = r.inner.Conn()
+		return true
+	})
+	return conn
+}
+
+func (r *rows) TypeMap() *pgtype.Map {
+	if conn := r.Conn(); conn != nil {
+		return conn.TypeMap()
+	}
+	return pgtype.NewMap()
+}
