@@ -1,0 +1,161 @@
+package mysqlx
+
+import (
+	"context"
+	"database/sql"
+	sqldriver "database/sql/driver"
+	"errors"
+	"regexp"
+	"sync"
+	"time"
+
+	"github.com/txbound/txbound/txn/driver"
+)
+
+// A conn implements driver.Conn, for one transaction on a session.
+type conn struct {
+	*session
+	held *sql.Conn
+	tx   driver.Tx
+
+	begun bool // the session may differ from how it was lent
+	probe probe
+	ended sync.Once
+
+	// The statement limits were right for limitFor as of limitAt.
+	limitFor, limitAt time.Time
+}
+
+// MySQL's max_execution_time restarts with each statement, so it overshoots by
+// its age, and renewing it takes a round trip. With KILL it is only a backstop.
+const (
+	staleWithKill    = 100 * time.Millisecond
+	staleWithoutKill = 4 * time.Millisecond
+)
+
+// readsDiagnostics matches SQL that asks about the statement before it, which
+// must then not be one of ours.
+var readsDiagnostics = regexp.MustCompile(`(?i)row_count|found_rows|warning|error|diagnostics`)
+
+// limit begins the transaction, or renews its limits, as query needs.
+func (c *conn) limit(ctx context.Context, deadline time.Time, query string) error {
+	now := time.Now()
+	if !c.begun {
+		if c.killer != nil && c.unlocked.Swap(false) {
+			if err := c.explain(c.lock(c.bind(ctx))); err != nil {
+				return err
+			}
+		}
+		c.begun, c.limitFor, c.limitAt = true, deadline, now
+		return c.run(ctx, c.server.beginSQL(c.tx.Isolation, c.tx.ReadOnly, deadline.Sub(now), c.tx.Deadline.Sub(now)+c.tx.Grace))
+	}
+
+	staleAfter := staleWithKill
+	if c.killer == nil {
+		staleAfter = staleWithoutKill
+	}
+	fresh := c.limitFor.Equal(deadline) && (c.server.mariadb || now.Sub(c.limitAt) <= staleAfter)
+	if fresh || !deadline.After(c.limitFor) && readsDiagnostics.MatchString(query) {
+		return nil
+	}
+	c.limitFor = time.Time{} // unknown, should this fail
+	err := c.run(ctx, c.server.limitSQL(deadline.Sub(now)))
+	if err == nil {
+		c.limitFor, c.limitAt = deadline, now
+	}
+	return err
+}
+
+func (c *conn) Finish(ctx context.Context, err error) error {
+	return c.checkProbe(ctx, c.explain(err))
+}
+
+// Flush has nothing to do: this adapter holds no writes back.
+func (*conn) Flush(context.Context, time.Time) error { return nil }
+
+func (c *conn) Savepoint(ctx context.Context, deadline time.Time, name string) error {
+	if !c.begun {
+		if err := c.limit(ctx, deadline, ""); err != nil {
+			return err
+		}
+	}
+	return c.run(ctx, "SAVEPOINT "+name)
+}
+
+func (c *conn) ReleaseSavepoint(ctx context.Context, name string) error {
+	return c.run(ctx, "RELEASE SAVEPOINT "+name)
+}
+
+// RollbackTo leaves the savepoint in place, for the next of its name to replace.
+func (c *conn) RollbackTo(ctx context.Context, name string) error {
+	if err := c.settleProbe(ctx); err != nil {
+		return err
+	}
+	return c.run(ctx, "ROLLBACK TO SAVEPOINT "+name)
+}
+
+func (c *conn) Rollback(ctx context.Context) error {
+	if err := c.settleProbe(ctx); err != nil {
+		return err // the connection is discarded, which rolls back the rest
+	}
+	if !c.begun {
+		return nil
+	}
+	end, restore := c.server.endSQL("ROLLBACK", c.tx.Isolation, c.tx.ReadOnly)
+	if err := c.run(ctx, end); err != nil {
+		return err
+	}
+	return c.restore(ctx, restore)
+}
+
+func (c *conn) Commit(ctx context.Context) (known bool, err error) {
+	if !c.begun {
+		return true, nil
+	}
+	end, restore := c.server.endSQL("COMMIT", c.tx.Isolation, c.tx.ReadOnly)
+	if err = c.run(ctx, end); err == nil {
+		_ = c.restore(ctx, restore) // a failure costs the connection, not the commit
+		return true, nil
+	}
+	// Any other error, an operator's KILL for one, may have come after the commit.
+	n := number(err)
+	return isConflict(err) || n == errLockWaitTimeout || n == errReadOnlyServer || errors.Is(err, sqldriver.ErrBadConn), err
+}
+
+func (c *conn) restore(ctx context.Context, sql string) (err error) {
+	if sql != "" {
+		err = c.run(ctx, sql)
+	}
+	c.begun = err != nil
+	return err
+}
+
+func (c *conn) Cancel(ctx context.Context) error {
+	if c.killer == nil {
+		return nil
+	}
+	err := c.killer.killQuery(ctx, c.token)
+	if number(err) == errNoSuchThread {
+		c.unlocked.Store(true)
+	}
+	return err
+}
+
+// Kill also tells the server, which would not notice a closed socket until the
+// statement had ended.
+func (c *conn) Kill() {
+	c.ended.Do(func() {
+		c.end()
+		if c.killer != nil {
+			c.killer.killConnection(c.token, c.tx.Grace)
+		}
+	})
+}
+
+func (c *conn) Release(reuse bool) (kept bool) {
+	if kept = reuse && !c.begun && c.IsValid(); !kept {
+		c.Kill()
+	}
+	_ = c.held.Close()
+	return kept
+}

@@ -1,0 +1,120 @@
+// Package mysqlx runs txbound's units on MySQL 8.4 and MariaDB 10.11 and later,
+// through go-sql-driver/mysql.
+//
+// A [DB] has the query methods of [sql.DB], so code written or generated for
+// database/sql takes it unchanged. Each call finds its transaction in the
+// context that [DB.RunInTx] passes to the callback.
+package mysqlx
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"time"
+
+	"github.com/txbound/txbound/internal/sqlguard"
+	"github.com/txbound/txbound/txn"
+)
+
+// A DB runs units on a pool. It is safe for concurrent use; each unit runs one
+// statement at a time.
+//
+// Its query methods return [txn.ErrNoUnit] for a context with no unit. Any
+// error from the driver or the server fails the unit.
+type DB struct {
+	pool   *sql.DB
+	killer *killer // nil with WithoutKill
+	engine *txn.Engine
+	guard  *sqlguard.Guard
+}
+
+// Open returns a DB for a DSN in the driver's form or as a mysql:// URL. Like
+// [sql.Open] it does not connect: a server that cannot be reached fails the
+// first unit before its callback runs.
+func Open(dsn string, cfg txn.Config, options ...Option) (*DB, error) {
+	connector, err := connectorFor(dsn)
+	if err != nil {
+		return nil, err
+	}
+	return New(connector, cfg, options...)
+}
+
+// New is [Open] for a connector, such as mysql.NewConnector makes from a
+// *mysql.Config.
+func New(c driver.Connector, cfg txn.Config, options ...Option) (*DB, error) {
+	if c == nil {
+		return nil, errors.New("mysqlx: the connector is nil")
+	}
+	s, err := applyOptions(c, options)
+	if err != nil {
+		return nil, err
+	}
+	db := new(DB)
+	if db.engine, err = txn.NewEngine(pool{db}, cfg); err != nil {
+		return nil, err
+	}
+	if s.kill != nil {
+		db.killer = newKiller(s.kill)
+	}
+	db.pool = sql.OpenDB(connector{Connector: c, killer: db.killer})
+	db.pool.SetMaxOpenConns(s.poolSize)
+	db.pool.SetMaxIdleConns(s.poolSize)
+	db.guard = sqlguard.New(db.engine, db.pool.PingContext)
+	return db, nil
+}
+
+// RunInTx runs fn as a unit; see [txn.Runner].
+func (db *DB) RunInTx(ctx context.Context, spec txn.Spec, fn func(context.Context) error) error {
+	return db.engine.RunInTx(ctx, spec, fn)
+}
+
+// Autocommit returns a handle on the same pool whose statements join the unit
+// in their context or, if there is none, each run as a unit of their own. That
+// unit gets limit or what the caller has left, whichever is less. It commits
+// when its rows have been read, so a failed commit shows in Scan or Rows.Err.
+func (db *DB) Autocommit(limit time.Duration) *DB {
+	return &DB{pool: db.pool, killer: db.killer, engine: db.engine.Autocommit(limit), guard: db.guard.Autocommit(limit)}
+}
+
+// SQL returns db as a [sql.DB], for ORMs. Its statements join the unit in their
+// context, and its transactions nest in that unit. It holds no connections, so
+// size [DB.Pool] instead.
+func (db *DB) SQL() *sql.DB { return db.guard.DB() }
+
+// Pool returns the pool, for sizing, statistics and migrations. What runs on it
+// directly is outside any unit.
+func (db *DB) Pool() *sql.DB { return db.pool }
+
+// Close closes the pool. Call it once its units have ended.
+func (db *DB) Close() error {
+	db.guard.Close()
+	err := db.pool.Close()
+	if db.killer != nil {
+		err = errors.Join(err, db.killer.close())
+	}
+	return err
+}
+
+// ExecContext is [sql.DB.ExecContext] in the unit that ctx carries.
+func (db *DB) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	return db.guard.ExecContext(ctx, query, args...)
+}
+
+// QueryContext is [sql.DB.QueryContext] in the unit that ctx carries. Until the
+// rows are read or closed, another statement is [txn.ErrBusy].
+func (db *DB) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+	return db.guard.QueryContext(ctx, query, args...)
+}
+
+// QueryRowContext is [sql.DB.QueryRowContext] in the unit that ctx carries.
+func (db *DB) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
+	return db.guard.QueryRowContext(ctx, query, args...)
+}
+
+// PrepareContext returns a statement that runs in the unit of whichever context
+// it is executed with. It needs no unit itself and sends nothing, so an error in
+// the SQL shows on first use.
+func (db *DB) PrepareContext(ctx context.Context, query string) (*sql.Stmt, error) {
+	return db.guard.PrepareContext(ctx, query)
+}

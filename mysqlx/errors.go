@@ -1,0 +1,36 @@
+package mysqlx
+
+import (
+	"errors"
+
+	"github.com/go-sql-driver/mysql"
+)
+
+// The server's error numbers that the adapter acts on.
+const (
+	errRecordChanged    = 1020 // MariaDB's serialization failure
+	errNoSuchThread     = 1094
+	errKillDenied       = 1095
+	errNoSuchTable      = 1146
+	errLockWaitTimeout  = 1205
+	errDeadlock         = 1213
+	errUnknownStatement = 1243
+	errReadOnlyServer   = 1290
+	errNoSuchSavepoint  = 1305
+	errTooManyPrepared  = 1461
+	errNeedsReprepare   = 1615
+	errCommitRefused    = 3101 // group replication's serialization failure
+)
+
+// number returns the number of the server error in err, or 0.
+func number(err error) uint16 {
+	if myErr, ok := errors.AsType[*mysql.MySQLError](err); ok {
+		return myErr.Number
+	}
+	return 0
+}
+
+func isConflict(err error) bool {
+	n := number(err)
+	return n == errDeadlock || n == errRecordChanged || n == errCommitRefused
+}

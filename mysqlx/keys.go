@@ -1,0 +1,80 @@
+package mysqlx
+
+import (
+	"context"
+	"encoding/hex"
+	"fmt"
+	"time"
+
+	"github.com/txbound/txbound/txn/driver"
+)
+
+// KeyTableSQL creates the table behind txn.Once, for use in a migration tool.
+const KeyTableSQL = `CREATE TABLE IF NOT EXISTS txbound_keys (
+    name            VARBINARY(255)  NOT NULL,
+    idempotency_key VARBINARY(2048) NOT NULL,
+    token           BINARY(16)      NOT NULL,
+    result          LONGBLOB        NOT NULL,
+    created_at      DATETIME(6)     NOT NULL,
+    repeats         BIGINT          NOT NULL DEFAULT 0,
+    PRIMARY KEY (name, idempotency_key),
+    KEY txbound_keys_created_at (created_at)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC;
+`
+
+// CreateKeyTable runs [KeyTableSQL], within ctx or one minute. Any number of
+// processes may call it together.
+func (db *DB) CreateKeyTable(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	if _, err := db.pool.ExecContext(ctx, KeyTableSQL); err != nil {
+		return fmt.Errorf("mysqlx: creating the key table: %w", err)
+	}
+	return nil
+}
+
+// Bytes travel as hexadecimal, which no connection character set alters.
+const (
+	// Counting the repeat makes its commit a real write, and the row visible to
+	// it at any isolation level.
+	claimSQL = `INSERT INTO txbound_keys (name, idempotency_key, token, result, created_at)
+VALUES (UNHEX(?), UNHEX(?), UNHEX(?), '', UTC_TIMESTAMP(6)) ON DUPLICATE KEY UPDATE repeats = repeats + 1`
+
+	whereKey   = ` WHERE name = UNHEX(?) AND idempotency_key = UNHEX(?)`
+	readKeySQL = `SELECT token, result FROM txbound_keys` + whereKey + ` FOR UPDATE`
+	storeSQL   = `UPDATE txbound_keys SET result = UNHEX(?)` + whereKey
+	pruneSQL   = `DELETE FROM txbound_keys WHERE created_at < UTC_TIMESTAMP(6) - INTERVAL ? MICROSECOND ORDER BY created_at LIMIT ?`
+)
+
+func (p pool) Claim(ctx context.Context, r driver.Record) (*driver.Record, error) {
+	name, key := hex.EncodeToString(r.Name), hex.EncodeToString(r.Key)
+	// An insert counts as one row and an update as two.
+	if n, err := p.execKeys(ctx, claimSQL, name, key, hex.EncodeToString(r.Token)); err != nil || n == 1 {
+		return nil, err
+	}
+	held := &driver.Record{Name: r.Name, Key: r.Key}
+	if err := p.db.QueryRowContext(ctx, readKeySQL, name, key).Scan(&held.Token, &held.Result); err != nil {
+		return nil, err
+	}
+	return held, nil
+}
+
+func (p pool) Store(ctx context.Context, r driver.Record) error {
+	_, err := p.execKeys(ctx, storeSQL, hex.EncodeToString(r.Result), hex.EncodeToString(r.Name), hex.EncodeToString(r.Key))
+	return err
+}
+
+func (p pool) Prune(ctx context.Context, age time.Duration, limit int) (int64, error) {
+	return p.execKeys(ctx, pruneSQL, age.Microseconds(), limit)
+}
+
+func (p pool) execKeys(ctx context.Context, query string, args ...any) (int64, error) {
+	result, err := p.db.ExecContext(ctx, query, args...)
+	if number(err) == errNoSuchTable {
+		err = fmt.Errorf("mysqlx: the key table is missing; call CreateKeyTable, or add KeyTableSQL to a migration: %w", err)
+	}
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected()
+}

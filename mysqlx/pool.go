@@ -1,0 +1,36 @@
+package mysqlx
+
+import (
+	"context"
+	"math"
+
+	"github.com/txbound/txbound/txn/driver"
+)
+
+// pool implements driver.Pool.
+type pool struct{ db *DB }
+
+func (p pool) Acquire(ctx context.Context, tx driver.Tx) (driver.Conn, error) {
+	held, err := p.db.pool.Conn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// Raw only tells which of our sessions was lent. database/sql leaves that
+	// session alone until held is closed.
+	c := &conn{held: held, tx: tx}
+	if err := held.Raw(func(raw any) error { c.session = raw.(*session); return nil }); err != nil {
+		_ = held.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (p pool) Free() int {
+	stats := p.db.pool.Stats()
+	if stats.MaxOpenConnections == 0 {
+		return math.MaxInt32
+	}
+	return stats.MaxOpenConnections - stats.InUse
+}
+
+func (pool) Conflict(err error) bool { return isConflict(err) }

@@ -1,0 +1,134 @@
+package mysqlx
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"sync/atomic"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/txbound/txbound/internal/sqlscan"
+)
+
+// driverConn is all that the driver's connection offers database/sql.
+type driverConn interface {
+	driver.Conn
+	driver.ConnBeginTx
+	driver.ConnPrepareContext
+	driver.ExecerContext
+	driver.QueryerContext
+	driver.NamedValueChecker
+	driver.Pinger
+	driver.SessionResetter
+	driver.Validator
+}
+
+// A session is a physical connection. To database/sql it is the driver's own.
+type session struct {
+	driverConn
+	server   server
+	dialect  sqlscan.Dialect
+	prepared *simplelru.LRU[string, preparedStmt]
+	changed  bool // a statement has changed how text is read, outdating those two
+
+	killer   *killer
+	token    string      // the named lock by which KILL finds this connection
+	unlocked atomic.Bool // the lock may have been released
+
+	life context.Context // the driver closes the connection when this ends
+	end  context.CancelFunc
+}
+
+// A connector makes sessions.
+type connector struct {
+	driver.Connector
+	killer *killer
+}
+
+func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
+	raw, err := c.Connector.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	inner, ok := raw.(driverConn)
+	if !ok {
+		_ = raw.Close()
+		return nil, fmt.Errorf("mysqlx: the connector's %T lacks methods of go-sql-driver/mysql's connection", raw)
+	}
+	s := &session{driverConn: inner, killer: c.killer, token: "txbound_" + rand.Text()}
+	s.life, s.end = context.WithCancel(context.Background())
+	if s.prepared, err = simplelru.NewLRU(maxPrepared, func(_ string, stmt preparedStmt) { _ = stmt.Close() }); err == nil {
+		err = s.inspect(ctx)
+	}
+	if err == nil && s.killer != nil {
+		err = s.lock(ctx)
+		s.killer.warm(ctx)
+	}
+	if err != nil {
+		_ = inner.Close()
+		return nil, fmt.Errorf("mysqlx: setting up a connection: %w", err)
+	}
+	return s, nil
+}
+
+// lock takes the session's named lock.
+func (s *session) lock(ctx context.Context) error {
+	_, err := s.ExecContext(ctx, "DO GET_LOCK('"+s.token+"', 0)", nil)
+	if number(err) != 0 {
+		return fmt.Errorf("taking the named lock that KILL needs (if the server has none, use WithoutKill): %w", err)
+	}
+	return err
+}
+
+// IsValid tells database/sql to discard a session that was ended.
+func (s *session) IsValid() bool { return s.life.Err() == nil && s.driverConn.IsValid() }
+
+// bound is a context with a statement's values and a session's life.
+type bound struct {
+	context.Context
+	values context.Context
+}
+
+func (b *bound) Value(key any) any { return b.values.Value(key) }
+
+func (s *session) bind(ctx context.Context) context.Context { return &bound{s.life, ctx} }
+
+// run sends a statement of our own.
+func (s *session) run(ctx context.Context, query string) error {
+	_, err := s.ExecContext(s.bind(ctx), query, nil)
+	return s.explain(err)
+}
+
+var errEnded = errors.New("mysqlx: the connection was closed because the server did not answer in time")
+
+// explain keeps the end of the session's life from passing for a cancellation
+// by the caller.
+func (s *session) explain(err error) error {
+	if err != nil && s.life.Err() != nil && errors.Is(err, context.Canceled) {
+		return errEnded
+	}
+	return err
+}
+
+// show returns the rows of a SHOW statement, by lower-case name.
+func (s *session) show(ctx context.Context, query string) (map[string]string, error) {
+	rows, err := s.QueryContext(ctx, query, nil)
+	if err != nil {
+		return nil, s.explain(err)
+	}
+	defer func() { _ = rows.Close() }()
+	values := make(map[string]string)
+	for row := make([]driver.Value, 2); ; {
+		if err := rows.Next(row); errors.Is(err, io.EOF) {
+			return values, nil
+		} else if err != nil {
+			return nil, s.explain(err)
+		}
+		values[strings.ToLower(fmt.Sprintf("%s", row[0]))] = fmt.Sprintf("%s", row[1])
+	}
+}

@@ -1,0 +1,109 @@
+package mysqlx
+
+import (
+	"context"
+	"database/sql/driver"
+	"errors"
+
+	"github.com/txbound/txbound/txn"
+)
+
+// maxPrepared is how many statements a session keeps prepared. By default the
+// server allows 16,382 among 151 connections.
+const maxPrepared = 100
+
+// ExecStatement implements sqlguard.Conn.
+func (c *conn) ExecStatement(st *txn.Statement, query string, args []driver.NamedValue) (driver.Result, error) {
+	return send(c, st, query, args, driverConn.ExecContext, preparedStmt.ExecContext)
+}
+
+// QueryStatement implements sqlguard.Conn.
+func (c *conn) QueryStatement(st *txn.Statement, query string, args []driver.NamedValue) (driver.Rows, error) {
+	return send(c, st, query, args, driverConn.QueryContext, preparedStmt.QueryContext)
+}
+
+type preparedStmt interface {
+	driver.Stmt
+	driver.StmtExecContext
+	driver.StmtQueryContext
+}
+
+// send runs query the way database/sql would, as text if the driver will and
+// else prepared, but keeps the prepared statement for next time.
+func send[R any](c *conn, st *txn.Statement, query string, args []driver.NamedValue,
+	asText func(driverConn, context.Context, string, []driver.NamedValue) (R, error),
+	asPrepared func(preparedStmt, context.Context, []driver.NamedValue) (R, error),
+) (result R, err error) {
+	prefix, err := c.ready(st, query)
+	if err != nil {
+		return result, err
+	}
+	ctx := c.bind(st.Context())
+	stmt, ok := c.prepared.Get(query)
+	if !ok || len(args) == 0 {
+		if result, err = asText(c.driverConn, ctx, prefix+query, args); !errors.Is(err, driver.ErrSkip) {
+			return result, err
+		}
+		if stmt, err = c.prepare(ctx, prefix+query); err != nil {
+			return result, err
+		}
+		c.prepared.Add(query, stmt)
+	}
+	result, err = asPrepared(stmt, ctx, args)
+	if err != nil {
+		if n := number(err); n == errNeedsReprepare || n == errUnknownStatement {
+			c.prepared.Remove(query)
+		}
+	}
+	return result, err
+}
+
+// ready refuses query or gets the connection ready for it. It returns what must
+// be put in front of it.
+func (c *conn) ready(st *txn.Statement, query string) (prefix string, err error) {
+	ctx := st.Context()
+	if c.changed {
+		c.prepared.Purge()
+		vars, err := c.show(c.bind(ctx), "SHOW SESSION VARIABLES LIKE 'sql_mode'")
+		if err != nil {
+			return "", err
+		}
+		c.setMode(vars["sql_mode"])
+		c.changed = false
+	}
+	info, err := c.dialect.Scan(query)
+	if err != nil {
+		return "", err
+	}
+	if err := c.limit(ctx, st.Deadline(), query); err != nil {
+		return "", err
+	}
+	if info.Opaque {
+		if err := c.setProbe(ctx); err != nil {
+			return "", err
+		}
+	}
+	c.changed = info.Session
+	if c.server.prefix == "" || !info.Plain && !info.Call {
+		return "", nil
+	}
+	st.Limited()
+	return c.server.prefix, nil
+}
+
+func (c *conn) prepare(ctx context.Context, query string) (preparedStmt, error) {
+	stmt, err := c.PrepareContext(ctx, query)
+	if number(err) == errTooManyPrepared && c.prepared.Len() > 0 {
+		c.prepared.Purge() // the cache must not fail what the plain driver could run
+		stmt, err = c.PrepareContext(ctx, query)
+	}
+	if err != nil {
+		return nil, err
+	}
+	full, ok := stmt.(preparedStmt)
+	if !ok {
+		_ = stmt.Close()
+		return nil, errors.New("mysqlx: the connector's statements take no context")
+	}
+	return full, nil
+}
