@@ -1,0 +1,37 @@
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/txbound
+
+# Every package of every module in go.work.
+PACKAGES = $(patsubst $(CURDIR)%,.%/...,$(shell cd '$(CURDIR)' && go list -m -f '{{.Dir}}'))
+
+.PHONY: help demo test lint bench torture servers
+
+help:
+	@echo 'make demo      show what a deadline does, on a private PostgreSQL'
+	@echo 'make test      run all tests on real servers (ARGS are for go test)'
+	@echo 'make lint      build, vet and lint all modules'
+	@echo 'make bench     run the load benchmark (ARGS are its flags)'
+	@echo 'make torture   run a million units under faults'
+	@echo 'make servers   install the servers that are missing; the targets above do so too'
+
+demo:
+	@scripts/install-servers.sh postgres
+	go run ./examples/demo
+
+# The servers are new on each run, so a cached result would say nothing about them.
+test: servers
+	go run ./internal/cmd/withservers go test -race -count=1 $(PACKAGES) $(ARGS)
+
+lint:
+	@scripts/install-lint.sh
+	go build $(PACKAGES)
+	go vet $(PACKAGES)
+	'$(CACHE)/bin/golangci-lint' run $(PACKAGES)
+
+bench: servers
+	go run ./bench $(ARGS)
+
+torture: servers
+	go test ./internal/torture -run Torture -timeout 0 -v -units 1000000
+
+servers:
+	@scripts/install-servers.sh
