@@ -60,7 +60,7 @@ func TestCheckFailsFromTheDeadlineOn(t *testing.T) {
 		defer cancel()
 		time.Sleep(time.Second - 1)
 		require.NoError(t, budget.Check(ctx))
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		assert.Equal(t, context.DeadlineExceeded, budget.Check(ctx))
 	})
 }

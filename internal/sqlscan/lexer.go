@@ -66,7 +66,7 @@ type lexer struct {
 	tok token // the current token
 
 	executable bool // MySQL: inside /*! ... */
-	unsure     bool // MySQL: met a comment that the server may or may not run
+	unsure     bool // MySQL: met text that may or may not be a comment
 }
 
 // advance moves to the next token.

@@ -87,8 +87,13 @@ func (s *scanner) effect(first []byte) effect {
 		"CACHE", "CHECK", "FLUSH", "OPTIMIZE", "REPAIR", "BACKUP", "SHUTDOWN",
 		"CHANGE", "START", "STOP":
 		return commits
-	case "CREATE", "DROP":
-		return s.effectOfDDL()
+	case "CREATE":
+		return s.effectOfCreate()
+	case "DROP":
+		if s.tok.is("TEMPORARY") || s.tok.is("PREPARE") { // DROP PREPARE is DEALLOCATE PREPARE
+			return harmless
+		}
+		return commits
 	case "ANALYZE":
 		_ = s.accept("NO_WRITE_TO_BINLOG") || s.accept("LOCAL")
 		if s.atTable() {
@@ -109,17 +114,19 @@ func (s *scanner) effect(first []byte) effect {
 	return unknown
 }
 
-func (s *scanner) effectOfDDL() effect {
+func (s *scanner) effectOfCreate() effect {
 	_ = s.accept("OR") && s.accept("REPLACE")
-	switch {
-	case s.tok.is("PREPARE"): // DROP PREPARE is DEALLOCATE PREPARE
-		return harmless
-	case !s.accept("TEMPORARY"):
-		return commits
-	case s.atTable():
-		return harmless
+	if !s.accept("TEMPORARY") || !s.atTable() {
+		return commits // even MariaDB's CREATE TEMPORARY SEQUENCE
 	}
-	return unknown
+	for ; !s.tok.endsStatement(); s.advance() {
+		// MariaDB also commits for a table that is a sequence, or is LIKE one.
+		// MySQL ends the transaction as it rejects a START TRANSACTION clause.
+		if s.MariaDB && (s.tok.is("SEQUENCE") || s.tok.is("LIKE")) || !s.MariaDB && s.tok.is("TRANSACTION") {
+			return unknown
+		}
+	}
+	return harmless
 }
 
 func commitsIf(known bool) effect {

@@ -10,6 +10,10 @@ func (l *lexer) skipMySQLSpace() {
 		case c == '#', c == '-' && l.peek(1) == '-' && (l.peek(2) <= ' ' || l.peek(2) == 0x7f):
 			// Without a space or control character after it, -- is two minus signs.
 			l.skipPast("\n")
+		case c == '-' && l.peek(1) == '-' && l.peek(2) >= 0x80:
+			// Whether that is a space depends on the character set, as 0xA0 is in Latin-1.
+			l.unsure = true
+			return
 		case c == '/' && l.peek(1) == '*':
 			l.pos += len("/*")
 			l.enterMySQLComment()

@@ -105,9 +105,19 @@ func (s *scanner) skipValue(prefix bool) {
 		if depth == 0 && (s.tok.isSymbol(',') || prefix && s.tok.is("FOR")) {
 			return
 		}
-		// The server reads 0.5FOR as two tokens, so a later FOR may be the wrong one.
-		if n := len(s.tok.text); prefix && n > 3 && (token{s.tok.kind, s.tok.text[n-3:]}).is("FOR") {
+		if prefix && hidesFor(s.tok) {
 			s.info.Opaque = true
 		}
 	}
+}
+
+// hidesFor reports whether the server might find FOR inside t, as it does in
+// 0.5FOR. A later FOR would then be the wrong one.
+func hidesFor(t token) bool {
+	for i := range len(t.text) - 2 {
+		if (token{t.kind, t.text[i : i+3]}).is("FOR") {
+			return true
+		}
+	}
+	return false
 }
