@@ -41,13 +41,8 @@ var readsDiagnostics = regexp.MustCompile(`(?i)row_count|found_rows|warning|erro
 func (c *conn) limit(ctx context.Context, deadline time.Time, query string) error {
 	now := time.Now()
 	if !c.begun {
-		if c.killer != nil && c.unlocked.Swap(false) {
-			if err := c.explain(c.lock(c.bind(ctx))); err != nil {
-				return err
-			}
-		}
 		c.begun, c.limitFor, c.limitAt = true, deadline, now
-		return c.run(ctx, c.server.beginSQL(c.tx.Isolation, c.tx.ReadOnly, deadline.Sub(now), c.tx.Deadline.Sub(now)+c.tx.Grace))
+		return c.run(ctx, c.server.beginSQL(c.tx, deadline, now))
 	}
 
 	staleAfter := staleWithKill
@@ -101,7 +96,7 @@ func (c *conn) Rollback(ctx context.Context) error {
 	if !c.begun {
 		return nil
 	}
-	end, restore := c.server.endSQL("ROLLBACK", c.tx.Isolation, c.tx.ReadOnly)
+	end, restore := c.server.endSQL("ROLLBACK", c.tx)
 	if err := c.run(ctx, end); err != nil {
 		return err
 	}
@@ -112,7 +107,7 @@ func (c *conn) Commit(ctx context.Context) (known bool, err error) {
 	if !c.begun {
 		return true, nil
 	}
-	end, restore := c.server.endSQL("COMMIT", c.tx.Isolation, c.tx.ReadOnly)
+	end, restore := c.server.endSQL("COMMIT", c.tx)
 	if err = c.run(ctx, end); err == nil {
 		_ = c.restore(ctx, restore) // a failure costs the connection, not the commit
 		return true, nil
@@ -134,11 +129,7 @@ func (c *conn) Cancel(ctx context.Context) error {
 	if c.killer == nil {
 		return nil
 	}
-	err := c.killer.killQuery(ctx, c.token)
-	if number(err) == errNoSuchThread {
-		c.unlocked.Store(true)
-	}
-	return err
+	return c.killer.killQuery(ctx, c.token)
 }
 
 // Kill also tells the server, which would not notice a closed socket until the

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/txbound/txbound/internal/sqlscan"
+	"github.com/txbound/txbound/txn/driver"
 )
 
 // A server is what a session was like when it connected, and the SQL that
@@ -21,6 +22,7 @@ type server struct {
 	backstops []limit // end the session when the client has frozen or is cut off
 
 	prefix  string // MariaDB: gives one statement the time that is left
+	begin   string // the assignments that every unit starts with
 	restore string // assignments that undo a unit's
 }
 
@@ -54,7 +56,9 @@ func (s *session) inspect(ctx context.Context) error {
 	s.dialect = sqlscan.Dialect{MySQL: true, MariaDB: sv.mariadb, Version: major*10000 + minor*100 + patch}
 	s.setMode(vars["sql_mode"])
 
-	sv.restore = "autocommit=" + vars["autocommit"]
+	// With autocommit off, nothing commits by itself even after the server has
+	// rolled back on its own.
+	sv.begin, sv.restore = "autocommit=0", "autocommit="+vars["autocommit"]
 	sv.waits = []limit{sv.limit("innodb_lock_wait_timeout", time.Second), sv.limit("lock_wait_timeout", time.Second)}
 	sv.backstops = []limit{sv.limit("net_write_timeout", time.Second)}
 	if !sv.mariadb {
@@ -94,77 +98,78 @@ func (sv *server) limit(name string, unit time.Duration) limit {
 	return limit{name: name, unit: unit, ceiling: own}
 }
 
-// assign appends assignments that set limits to d, rounded up.
-func assign(sql []byte, limits []limit, d time.Duration) []byte {
+// assign writes assignments that set limits to d, rounded up, each after a comma.
+func assign(b *strings.Builder, limits []limit, d time.Duration) {
 	for _, l := range limits {
-		if last := sql[len(sql)-1]; last != ' ' {
-			sql = append(sql, ", "...)
-		}
-		sql = append(append(sql, l.name...), '=')
-		sql = strconv.AppendInt(sql, min(int64((max(d, minLimit)+l.unit-1)/l.unit), l.ceiling), 10)
+		var digits [20]byte
+		write(b, ", ", l.name, "=")
+		b.Write(strconv.AppendInt(digits[:0], min(int64((max(d, minLimit)+l.unit-1)/l.unit), l.ceiling), 10))
 	}
-	return sql
 }
 
-// appendWaits appends the assignments that give statements the time left.
-func (sv *server) appendWaits(sql []byte, left time.Duration) []byte {
-	sql = assign(sql, sv.waits, left)
+func write(b *strings.Builder, pieces ...string) {
+	for _, piece := range pieces {
+		b.WriteString(piece)
+	}
+}
+
+// assignWaits writes the assignments that give statements the time left.
+func (sv *server) assignWaits(b *strings.Builder, left time.Duration) {
+	assign(b, sv.waits, left)
 	if sv.mariadb {
-		sql = append(sql, ", @txbound_deadline=@@timestamp+"...)
-		sql = strconv.AppendFloat(sql, (left + 100*time.Microsecond).Seconds(), 'f', 6, 64)
+		var digits [24]byte
+		write(b, ", @txbound_deadline=@@timestamp+")
+		b.Write(strconv.AppendFloat(digits[:0], (left + 100*time.Microsecond).Seconds(), 'f', 6, 64))
 	}
-	return sql
 }
 
+// limitSQL renews the limits of a transaction's statements.
 func (sv *server) limitSQL(left time.Duration) string {
-	return string(sv.appendWaits(append(make([]byte, 0, 256), "SET "...), left))
+	var b strings.Builder
+	sv.assignWaits(&b, left)
+	return "SET" + strings.TrimPrefix(b.String(), ",")
 }
 
-// beginSQL starts a transaction and sets its limits, in one statement. With
-// autocommit off, nothing commits by itself even after the server has rolled
-// back on its own.
-func (sv *server) beginSQL(level sql.IsolationLevel, readOnly bool, left, patience time.Duration) string {
-	sql := make([]byte, 0, 512)
+// beginSQL starts tx and sets its limits, in one statement.
+func (sv *server) beginSQL(tx driver.Tx, deadline, now time.Time) string {
+	var b strings.Builder
+	b.Grow(512)
+	write(&b, when(sv.mariadb, "BEGIN NOT ATOMIC "), "SET ", sv.begin)
+	sv.assignWaits(&b, deadline.Sub(now))
+	assign(&b, sv.backstops, tx.Deadline.Sub(now)+tx.Grace)
+
+	level := isolations[tx.Isolation]
 	if sv.mariadb {
-		sql = append(sql, "BEGIN NOT ATOMIC "...)
+		write(&b, when(level != "", "; SET TRANSACTION ISOLATION LEVEL "), level, "; START TRANSACTION", when(tx.ReadOnly, " READ ONLY"), "; END")
+	} else {
+		write(&b, characteristics(tx, strings.ReplaceAll(level, " ", "-"), "ON"))
 	}
-	sql = assign(sv.appendWaits(append(sql, "SET autocommit=0"...), left), sv.backstops, patience)
-
-	isolation := isolations[level]
-	if !sv.mariadb {
-		return string(sql) + transactionVariables(strings.ReplaceAll(isolation, " ", "-"), choose(readOnly, "ON"))
-	}
-	if isolation != "" {
-		sql = append(append(sql, "; SET TRANSACTION ISOLATION LEVEL "...), isolation...)
-	}
-	return string(append(append(append(sql, "; START TRANSACTION"...), choose(readOnly, " READ ONLY")...), "; END"...))
+	return b.String()
 }
 
-// endSQL ends a transaction with verb and restores the session. MySQL needs a
-// second statement for that, to be sent only if the first succeeds, because
-// turning autocommit on commits.
-func (sv *server) endSQL(verb string, level sql.IsolationLevel, readOnly bool) (end, restore string) {
+// endSQL ends tx with verb and restores the session. MySQL needs a second
+// statement for that, to be sent only if the first succeeds, because turning
+// autocommit on commits.
+func (sv *server) endSQL(verb string, tx driver.Tx) (end, restore string) {
 	const plain = " AND NO CHAIN NO RELEASE" // whatever completion_type says
 	if sv.mariadb {
 		return "BEGIN NOT ATOMIC " + verb + plain + "; SET " + sv.restore + "; END", ""
 	}
-	return verb + plain, "SET " + sv.restore + transactionVariables(
-		choose(level != sql.LevelDefault, sv.variables["transaction_isolation"]),
-		choose(readOnly, sv.variables["transaction_read_only"]))
+	return verb + plain, "SET " + sv.restore + characteristics(tx, sv.variables["transaction_isolation"], sv.variables["transaction_read_only"])
 }
 
-// transactionVariables assigns those of MySQL's two that are not empty.
-func transactionVariables(isolation, readOnly string) (sql string) {
-	if isolation != "" {
-		sql += ", transaction_isolation='" + isolation + "'"
+// characteristics assigns those of MySQL's transaction variables that tx sets.
+func characteristics(tx driver.Tx, isolation, readOnly string) (text string) {
+	if tx.Isolation != sql.LevelDefault {
+		text += ", transaction_isolation='" + isolation + "'"
 	}
-	if readOnly != "" {
-		sql += ", transaction_read_only=" + readOnly
+	if tx.ReadOnly {
+		text += ", transaction_read_only=" + readOnly
 	}
-	return sql
+	return text
 }
 
-func choose(wanted bool, text string) string {
+func when(wanted bool, text string) string {
 	if wanted {
 		return text
 	}

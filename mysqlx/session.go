@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"sync/atomic"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
@@ -36,9 +35,8 @@ type session struct {
 	prepared *simplelru.LRU[string, preparedStmt]
 	changed  bool // a statement has changed how text is read, outdating those two
 
-	killer   *killer
-	token    string      // the named lock by which KILL finds this connection
-	unlocked atomic.Bool // the lock may have been released
+	killer *killer
+	token  string // the named lock by which KILL finds this connection
 
 	life context.Context // the driver closes the connection when this ends
 	end  context.CancelFunc
@@ -76,9 +74,13 @@ func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
 	return s, nil
 }
 
-// lock takes the session's named lock.
+// lock takes the session's named lock. Each transaction takes it again if it
+// has been released, as by RELEASE_ALL_LOCKS.
 func (s *session) lock(ctx context.Context) error {
-	_, err := s.ExecContext(ctx, "DO GET_LOCK('"+s.token+"', 0)", nil)
+	take := fmt.Sprintf("IFNULL(IS_USED_LOCK('%s'), GET_LOCK('%[1]s', 0))", s.token)
+	s.server.begin += ", @txbound_lock=" + take
+	s.server.restore += ", @txbound_lock=NULL"
+	_, err := s.ExecContext(ctx, "DO "+take, nil)
 	if number(err) != 0 {
 		return fmt.Errorf("taking the named lock that KILL needs (if the server has none, use WithoutKill): %w", err)
 	}

@@ -1,0 +1,165 @@
+package mysqlx_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+
+	"github.com/go-sql-driver/mysql"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/txbound/txbound/testsupport"
+	"github.com/txbound/txbound/txn"
+)
+
+func TestIgnoredLockWaitTimeoutCommitsNothing(t *testing.T) {
+	onBothServers(t, func(t *testing.T, f *fixture) {
+		f.server.HoldLock(t, "INSERT INTO t VALUES (2, 'rival')")
+		f.open(f.dsn(func(c *mysql.Config) { c.Params = map[string]string{"innodb_lock_wait_timeout": "1"} }))
+		err := f.run(long, func(ctx context.Context) error {
+			require.NoError(t, f.exec(ctx, insert, 1, "a"))
+			assert.Equal(t, 1205, number(f.exec(ctx, insert, 2, "b")))
+			return nil
+		})
+		assert.Equal(t, 1205, number(err))
+		require.NotErrorIs(t, err, txn.ErrTimeout)
+		assert.Empty(t, f.stored())
+	})
+}
+
+func TestFailedRollbackNeverCommitsLater(t *testing.T) {
+	onBothServers(t, func(t *testing.T, f *fixture) {
+		for range 2 { // it is tried twice
+			f.proxy.On(testsupport.IsRollback, testsupport.Fail(1317, "interrupted"))
+		}
+		assert.Equal(t, assert.AnError, f.run(long, func(ctx context.Context) error {
+			require.NoError(t, f.exec(ctx, insert, 1, "a"))
+			return assert.AnError
+		}))
+		assert.True(t, f.report.ConnLost)
+		require.NoError(t, f.run(long, func(ctx context.Context) error { return f.exec(ctx, insert, 2, "b") }))
+		f.server.AwaitIdle(t)
+		assert.Equal(t, "2=b", f.stored())
+	})
+}
+
+func TestErrorFromCommitIsDefiniteOnlyIfItRulesACommitOut(t *testing.T) {
+	onBothServers(t, func(t *testing.T, f *fixture) {
+		write := func(ctx context.Context) error { return f.exec(ctx, insert, 1, "a") }
+		f.proxy.On(testsupport.IsCommit, testsupport.Fail(1317, "interrupted"))
+		require.ErrorIs(t, f.run(long, write), txn.ErrCommitUnknown)
+		f.proxy.On(testsupport.IsCommit, testsupport.Fail(1213, "certification failed"))
+		assert.Equal(t, 1213, number(f.run(long, write)))
+		assert.Empty(t, f.stored())
+
+		if !f.mariadb { // which restores the session in the same statement
+			f.proxy.On(testsupport.Contains("autocommit=ON"), testsupport.CutRequest)
+			require.NoError(t, f.run(long, write))
+			assert.True(t, f.report.ConnLost)
+			assert.Equal(t, "1=a", f.stored())
+		}
+	})
+}
+
+func TestImplicitCommitIsRefusedAndATemporaryTableIsNot(t *testing.T) {
+	onBothServers(t, func(t *testing.T, f *fixture) {
+		err := f.run(long, func(ctx context.Context) error {
+			require.NoError(t, f.exec(ctx, insert, 1, "a"))
+			require.NoError(t, f.exec(ctx, "CREATE TEMPORARY TABLE scratch (id INT)"))
+			return f.exec(ctx, "CREATE TABLE u (id INT)")
+		})
+		require.ErrorContains(t, err, "CREATE")
+		assert.Empty(t, f.stored())
+		assert.Equal(t, 1, f.server.Int(t, "SELECT COUNT(*) FROM information_schema.tables WHERE table_schema = DATABASE() AND table_type = 'BASE TABLE'"))
+	})
+}
+
+func TestProcedureThatEndsTheTransactionIsDetected(t *testing.T) {
+	onBothServers(t, func(t *testing.T, f *fixture) {
+		for _, c := range []struct {
+			body    string
+			outcome txn.Outcome
+			stored  string
+		}{
+			{"DO 1", txn.Committed, "1=before 2=inside 3=after"},
+			{"SIGNAL SQLSTATE '45000'", txn.RolledBack, ""},
+			{"ROLLBACK", txn.RolledBack, ""},
+			{"COMMIT", txn.Partial, "1=before"},
+			{"COMMIT; ROLLBACK", txn.Partial, "1=before"},
+			{"START TRANSACTION", txn.Partial, "1=before"},
+			{"DROP TABLE IF EXISTS absent", txn.Partial, "1=before"},
+			{"SET autocommit = 1; SET autocommit = 0", txn.Partial, "1=before"},
+			{"COMMIT; SIGNAL SQLSTATE '40001' SET MYSQL_ERRNO = 1213", txn.Partial, "1=before"},
+		} {
+			f.server.Exec(t, "DROP PROCEDURE IF EXISTS p")
+			f.server.Exec(t, "CREATE PROCEDURE p() BEGIN "+c.body+"; INSERT INTO t VALUES (2, 'inside'); END")
+			for _, nest := range []txn.Nest{txn.Join, txn.Savepoint} {
+				if nest == txn.Savepoint && c.body == "SIGNAL SQLSTATE '45000'" {
+					continue // an error that a savepoint is there to survive
+				}
+				f.server.Exec(t, "DELETE FROM t")
+				err := f.run(txn.Spec{Timeout: long.Timeout, Attempts: 2}, func(ctx context.Context) error {
+					require.NoError(t, f.exec(ctx, insert, 1, "before"))
+					_ = f.RunInTx(ctx, txn.Spec{Nest: nest}, func(ctx context.Context) error { return f.exec(ctx, "CALL p()") })
+					_ = f.exec(ctx, insert, 3, "after")
+					return nil
+				})
+				assert.Equal(t, c.outcome, f.report.Outcome, "%s: %v", c.body, err)
+				assert.Equal(t, c.outcome == txn.Partial, errors.Is(err, txn.ErrPartialCommit), c.body)
+				assert.Equal(t, c.stored, f.stored(), c.body)
+			}
+		}
+	})
+}
+
+func TestStoppedProcedureTellsWhetherItCommitted(t *testing.T) {
+	onBothServers(t, func(t *testing.T, f *fixture) {
+		f.server.HoldLock(t, "INSERT INTO t VALUES (9, 'rival')")
+		f.server.Exec(t, "CREATE PROCEDURE p(c INT) BEGIN IF c THEN COMMIT; END IF; INSERT INTO t VALUES (9, 'waits'); END")
+		call := func(commit int) error {
+			return f.cancelDuring("waits", func(ctx context.Context) error {
+				return errors.Join(f.exec(ctx, insert, 1, "a"), f.exec(ctx, "CALL p(?)", commit))
+			})
+		}
+		require.ErrorIs(t, call(0), context.Canceled)
+		assert.Equal(t, txn.Canceled, f.report.Outcome)
+		assert.False(t, f.report.ConnLost)
+		assert.Empty(t, f.stored())
+
+		err := call(1)
+		require.ErrorIs(t, err, txn.ErrPartialCommit)
+		require.NotErrorIs(t, err, context.Canceled)
+		assert.Equal(t, "1=a", f.stored())
+
+		f.proxy.On(testsupport.Contains("CALL"), testsupport.CutRequest)
+		err = f.run(long, func(ctx context.Context) error { return f.exec(ctx, "CALL p(0)") })
+		require.ErrorIs(t, err, txn.ErrPartialCommit, "nobody can tell what it did")
+	})
+}
+
+func TestDeadlockInAProcedureIsRetried(t *testing.T) {
+	onBothServers(t, func(t *testing.T, f *fixture) {
+		f.server.Exec(t, "INSERT INTO t VALUES (1, 'a'), (2, 'b')")
+		f.server.Exec(t, "CREATE PROCEDURE p() UPDATE t SET v = 'ours' WHERE id = 2")
+		// The rival has written more, so the server picks us.
+		rival, err := f.server.Admin.BeginTx(t.Context(), nil)
+		require.NoError(t, err)
+		defer func() { _ = rival.Rollback() }()
+		_, err = rival.Exec("REPLACE INTO t VALUES (2, 'r'), (11, 'r'), (12, 'r'), (13, 'r'), (14, 'r'), (15, 'r')")
+		require.NoError(t, err)
+
+		result := make(chan error)
+		go func() {
+			result <- f.run(txn.Spec{Timeout: long.Timeout, Attempts: 2}, func(ctx context.Context) error {
+				return errors.Join(f.exec(ctx, "UPDATE t SET v = 'first' WHERE id = 1"), f.exec(ctx, "CALL p()"))
+			})
+		}()
+		f.server.AwaitRunning(t, "'ours'")
+		_, err = rival.Exec("UPDATE t SET v = 'r' WHERE id = 1")
+		require.NoError(t, errors.Join(err, rival.Rollback()))
+		require.NoError(t, <-result)
+		assert.Equal(t, 2, f.report.Attempts)
+		assert.Equal(t, "1=first 2=ours", f.stored())
+	})
+}
