@@ -10,8 +10,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -75,6 +78,18 @@ func (s *Server) preparePostgres(program, parent string) error {
 	s.endpoint.addr = addr
 	s.daemon.argv = []string{program, "-D", s.daemon.path("data"), "-p", port}
 	return nil
+}
+
+// stopPostgres also frees the server's System V memory segment, of which the
+// kernel allows only so many. After a crash it is still named in the lock file.
+func (s *Server) stopPostgres() {
+	s.daemon.signal(syscall.SIGQUIT)
+	lockFile, _ := os.ReadFile(s.daemon.path("data", "postmaster.pid")) // An orderly stop removes it.
+	if lines := strings.Split(string(lockFile), "\n"); len(lines) > 6 {
+		if keyAndID := strings.Fields(lines[6]); len(keyAndID) == 2 {
+			_ = exec.Command("ipcrm", "-m", keyAndID[1]).Run() // At worst a few bytes stay until the next boot.
+		}
+	}
 }
 
 // cheapenLogin stores the password with one round of hashing in place of 4096,

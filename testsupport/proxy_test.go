@@ -22,7 +22,7 @@ const lull = 100 * time.Millisecond
 
 func silent(done <-chan error) bool {
 	select {
-	case <-done:
+	case <-done: //nolint:errcheck // Any answer breaks the silence.
 		return false
 	case <-time.After(lull):
 		return true

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"sync"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -145,7 +144,7 @@ func (s *Server) Stop() error {
 		return nil
 	}
 	if s.Kind.IsPostgres() {
-		s.daemon.signal(syscall.SIGQUIT) // Unlike SIGKILL, this frees its shared memory.
+		s.stopPostgres()
 	}
 	return s.daemon.remove()
 }
