@@ -1,0 +1,3 @@
+// Package conformancetest runs the conformance suite on this module's adapters.
+// They share one test binary, so that each server starts once.
+package conformancetest

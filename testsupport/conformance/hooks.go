@@ -1,0 +1,3 @@
+package conformance
+
+func hookCases() []testCase { return nil }

@@ -1,0 +1,3 @@
+package conformance
+
+func nestCases() []testCase { return nil }

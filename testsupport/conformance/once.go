@@ -1,0 +1,3 @@
+package conformance
+
+func onceCases() []testCase { return nil }

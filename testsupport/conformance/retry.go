@@ -1,0 +1,3 @@
+package conformance
+
+func retryCases() []testCase { return nil }

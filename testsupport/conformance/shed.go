@@ -1,0 +1,3 @@
+package conformance
+
+func shedCases() []testCase { return nil }
