@@ -1,0 +1,126 @@
+package txn_test
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/txbound/txbound/testsupport"
+	"github.com/txbound/txbound/txn"
+	"github.com/txbound/txbound/txn/driver"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const ms = time.Millisecond
+
+var (
+	errBoom = errors.New("boom")
+	spec    = txn.Spec{Name: "order", Timeout: time.Second}
+	step    = txn.Spec{Name: "step", Nest: txn.Savepoint}
+)
+
+func nothing(context.Context) error { return nil }
+
+// bubble runs a subtest on a fake clock, so that durations are exact.
+func bubble(t *testing.T, name string, f func(*testing.T)) {
+	t.Helper()
+	t.Run(name, func(t *testing.T) { synctest.Test(t, f) })
+}
+
+// A rig is the engine on a pool of fixed size whose commits a test decides.
+type rig struct {
+	*txn.Engine
+	driver.Keys
+
+	slots  chan struct{}
+	commit func() (known bool, err error)
+
+	mu      sync.Mutex
+	events  []string
+	reports []txn.Report
+	log     strings.Builder
+}
+
+func newRig(t *testing.T, size int, cfg txn.Config) *rig {
+	t.Helper()
+	r := &rig{slots: make(chan struct{}, size), commit: func() (bool, error) { return true, nil }}
+	cfg.Logger = slog.New(slog.NewTextHandler(&r.log, nil))
+	if cfg.Observe == nil {
+		cfg.Observe = func(_ context.Context, report txn.Report) {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.reports = append(r.reports, report)
+		}
+	}
+	var err error
+	r.Engine, err = txn.NewEngine(r, cfg)
+	require.NoError(t, err)
+	return r
+}
+
+// note adds to the record of what happened, in order.
+func (r *rig) note(event string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.events = append(r.events, event)
+}
+
+func (r *rig) last() txn.Report {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.reports[len(r.reports)-1]
+}
+
+// statement runs one that comes to err.
+func (r *rig) statement(ctx context.Context, err error) error {
+	_, err = r.Do(ctx, func(*txn.Statement) error { return err })
+	return err
+}
+
+func (r *rig) Acquire(ctx context.Context, _ driver.Tx) (driver.Conn, error) {
+	select {
+	case r.slots <- struct{}{}:
+		r.note("acquire")
+		return rigConn{r}, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (r *rig) Free() int             { return cap(r.slots) - len(r.slots) }
+func (*rig) Conflict(err error) bool { return errors.Is(err, testsupport.ErrConflict) }
+
+type rigConn struct{ *rig }
+
+func (c rigConn) Commit(context.Context) (bool, error) {
+	c.note("commit")
+	return c.commit()
+}
+
+func (c rigConn) Rollback(context.Context) error {
+	c.note("rollback")
+	return nil
+}
+
+func (c rigConn) Release(reuse bool) bool {
+	c.note("release")
+	<-c.slots
+	return reuse
+}
+
+func (rigConn) Finish(_ context.Context, err error) error          { return err }
+func (rigConn) Flush(context.Context, time.Time) error             { return nil }
+func (rigConn) Savepoint(context.Context, time.Time, string) error { return nil }
+func (rigConn) ReleaseSavepoint(context.Context, string) error     { return nil }
+func (rigConn) RollbackTo(context.Context, string) error           { return nil }
+func (rigConn) Cancel(context.Context) error                       { return nil }
+func (rigConn) Kill()                                              {}
