@@ -52,7 +52,7 @@ func (r *Runner) LoseNextCommitReply() {
 	r.pool.lostReplies++
 }
 
-// ErrConflict, given to [Runner.Statement], stands for a serialization failure.
+// ErrConflict stands for a serialization failure when given to [Runner.Statement].
 var ErrConflict = errors.New("testsupport: serialization failure")
 
 // memoryPool implements driver.Pool.
