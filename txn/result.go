@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"encoding"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 )
 
 // encode returns the JSON that Once stores for result, and what that reads back
@@ -34,15 +36,60 @@ func decode[T any](unit string, stored []byte) (T, error) {
 	dec := json.NewDecoder(bytes.NewReader(stored))
 	dec.DisallowUnknownFields()
 	err := dec.Decode(&result)
-	if err == nil && string(stored) == "null" { // which decodes into anything
-		if again, _ := json.Marshal(&result); string(again) != "null" {
-			err = fmt.Errorf("it is %s", stored)
+	if err == nil {
+		// The decoder is silent when it cuts an array, rounds a number or drops a null.
+		if again, _ := json.Marshal(&result); !bytes.Equal(stored, again) && !holds(parsed(again), parsed(stored)) {
+			err = errors.New("part of it would be lost")
 		}
 	}
 	if err != nil {
 		return zero, fmt.Errorf("txn: unit %q: the stored result does not fit %v: %w", unit, reflect.TypeFor[T](), err)
 	}
 	return result, nil
+}
+
+// parsed returns JSON as generic values, with numbers kept exact.
+func parsed(text []byte) (v any) {
+	dec := json.NewDecoder(bytes.NewReader(text))
+	dec.UseNumber()
+	_ = dec.Decode(&v)
+	return v
+}
+
+// holds reports whether got has the numbers, nulls and array lengths of stored.
+// Its fields may differ, as they do when a type gains one.
+func holds(got, stored any) bool {
+	switch stored := stored.(type) {
+	case map[string]any:
+		fields, _ := got.(map[string]any)
+		for name, value := range stored {
+			if field, ok := fields[name]; ok && !holds(field, value) {
+				return false
+			}
+		}
+	case []any:
+		items, _ := got.([]any)
+		return slices.EqualFunc(items, stored, holds)
+	case json.Number, nil:
+		return got == stored
+	}
+	return true
+}
+
+// marshalsItself reports whether t has JSON of its own that stands for all of
+// it. A method that comes from an embedded field knows nothing of the others.
+func marshalsItself(t reflect.Type) bool {
+	if p := reflect.PointerTo(t); !p.Implements(jsonMarshaler) && !p.Implements(textMarshaler) {
+		return false
+	}
+	if t.Kind() == reflect.Struct {
+		for field := range t.Fields() {
+			if field.Anonymous && (marshalsItself(field.Type) || field.Type.Implements(jsonMarshaler) || field.Type.Implements(textMarshaler)) {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 var (
@@ -58,7 +105,7 @@ func same(a, b reflect.Value) (path string, ok bool) {
 	if !a.IsValid() || !b.IsValid() || a.Type() != b.Type() {
 		return "", a.IsValid() == b.IsValid() && !a.IsValid()
 	}
-	if p := reflect.PointerTo(a.Type()); a.CanInterface() && (p.Implements(jsonMarshaler) || p.Implements(textMarshaler)) {
+	if a.CanInterface() && marshalsItself(a.Type()) {
 		x, y := marshaled(a), marshaled(b)
 		return "", x != nil && bytes.Equal(x, y)
 	}
