@@ -80,6 +80,10 @@ func (db *DB) Autocommit(limit time.Duration) *DB {
 // SQL returns db as a [sql.DB], for ORMs. Its statements join the unit in their
 // context, and its transactions nest in that unit. It holds no connections, so
 // size [DB.Pool] instead.
+//
+// database/sql refuses a context that has already ended before txbound sees
+// it. Such a statement is not sent, but its error is the context's own and does
+// not fail the unit, so never ignore it.
 func (db *DB) SQL() *sql.DB { return db.guard.DB() }
 
 // Pool returns the pool, for sizing, statistics and migrations. What runs on it
@@ -114,7 +118,7 @@ func (db *DB) QueryRowContext(ctx context.Context, query string, args ...any) *s
 
 // PrepareContext returns a statement that runs in the unit of whichever context
 // it is executed with. It needs no unit itself and sends nothing, so an error in
-// the SQL shows on first use.
+// the SQL shows on first use. The caveat of [DB.SQL] applies to it.
 func (db *DB) PrepareContext(ctx context.Context, query string) (*sql.Stmt, error) {
 	return db.guard.PrepareContext(ctx, query)
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/txbound/txbound/mysqlx"
+	"github.com/txbound/txbound/testsupport"
 	"github.com/txbound/txbound/txn"
 )
 
@@ -242,4 +243,32 @@ func TestBadInputIsRefused(t *testing.T) {
 		require.ErrorContains(t, err, want)
 		assert.NotContains(t, err.Error(), "secret")
 	}
+}
+
+// onScan is a Scanner that runs some Go code.
+type onScan func()
+
+func (f onScan) Scan(any) error { f(); return nil }
+
+func TestAutocommitReportsItsOutcomeThroughRows(t *testing.T) {
+	onBothServers(t, func(t *testing.T, f *fixture) {
+		f.server.Exec(t, "CREATE PROCEDURE p() BEGIN INSERT INTO t VALUES (1, 'a'); SELECT 1; END")
+		auto := f.Autocommit(time.Minute)
+
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		require.ErrorIs(t, auto.QueryRowContext(ctx, "CALL p()").Scan(onScan(func() {
+			cancel()
+			f.server.AwaitIdle(t)
+		})), context.Canceled)
+
+		f.proxy.On(testsupport.IsCommit, testsupport.CutRequest)
+		rows, err := auto.QueryContext(t.Context(), "CALL p()")
+		require.NoError(t, err)
+		defer func() { _ = rows.Close() }()
+		assert.True(t, rows.Next())
+		assert.False(t, rows.Next())
+		require.ErrorIs(t, rows.Err(), txn.ErrCommitUnknown)
+		assert.Empty(t, f.stored())
+	})
 }

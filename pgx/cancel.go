@@ -20,10 +20,6 @@ import (
 // PgConn.CancelRequest will not do: it takes a reset for that answer, and a
 // request that is still on its way would hit a later statement.
 func (c *conn) Cancel(ctx context.Context) error {
-	if source := c.source.Load(); source != nil && source.stalled() {
-		c.Kill() // a server that is waiting for COPY data heeds nothing else
-		return nil
-	}
 	if c.config.DialFunc == nil {
 		// A pool from pgxpool.New2 keeps its dialer and TLS settings to itself.
 		if err := c.pg.CancelRequest(ctx); err != nil {

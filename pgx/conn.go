@@ -5,7 +5,6 @@ import (
 	sqldriver "database/sql/driver"
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -28,8 +27,7 @@ type conn struct {
 	flight   flight
 	queue    queue
 	prepared prepared
-	source   atomic.Pointer[copySource] // of the CopyFrom in progress
-	spoiled  bool                       // it must not serve another unit
+	spoiled  bool // it must not serve another unit
 
 	lease
 }
@@ -39,6 +37,7 @@ type lease struct {
 	std     *stdlib.Conn
 	tx      driver.Tx
 	begun   bool      // the server has run BEGIN
+	dirty   bool      // a flight has gone out since the server last told one that it was idle
 	beganAt time.Time // no later than the server's transaction_timestamp()
 	riding  bool      // the flight is with the wire
 	checked bool      // the prepared statements are known to exist
@@ -98,6 +97,7 @@ func (c *conn) arrive(ctx context.Context, err error) error {
 	}
 	c.riding = false
 	sent, rescued := c.wire.collect()
+	c.dirty = c.dirty || sent
 	// PgBouncer 1.18 still expects an answer to the query that was skipped, and
 	// would tie its server connection to this client for good.
 	c.spoiled = c.spoiled || rescued && c.server.pooled
@@ -108,8 +108,10 @@ func (c *conn) arrive(ctx context.Context, err error) error {
 }
 
 func (c *conn) Finish(ctx context.Context, err error) error {
+	skipped := c.riding && c.wire.failed()
 	err = c.arrive(ctx, err)
-	if c.begun && c.pg.TxStatus() == idle {
+	// The status is that of an earlier statement unless this one was answered in full.
+	if answered := !skipped && !c.pg.IsClosed() && !c.pg.IsBusy(); answered && c.begun && c.pg.TxStatus() == idle {
 		// The text showed nothing, so it came from a QueryRewriter or a name.
 		c.begun = false
 		return fmt.Errorf("%w: a statement ended the transaction", driver.ErrPartialCommit)
@@ -152,7 +154,7 @@ func (c *conn) RollbackTo(ctx context.Context, name string) error {
 
 func (c *conn) Rollback(ctx context.Context) error {
 	c.queue.clear()
-	if c.pg.TxStatus() == idle {
+	if !c.dirty {
 		return nil
 	}
 	c.flight.command("ROLLBACK")
@@ -194,7 +196,7 @@ func (c *conn) Commit(ctx context.Context) (known bool, err error) {
 }
 
 func (c *conn) Release(reuse bool) (kept bool) {
-	kept = reuse && !c.spoiled && !c.pg.IsClosed() && !c.pg.IsBusy() && c.pg.TxStatus() == idle
+	kept = reuse && !c.dirty && !c.spoiled && !c.pg.IsClosed() && !c.pg.IsBusy() && c.pg.TxStatus() == idle
 	if !kept {
 		c.Kill()
 		_ = c.pgx.Close(context.Background())

@@ -3,8 +3,6 @@ package pgxtx
 import (
 	"context"
 	"errors"
-	"sync/atomic"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -24,10 +22,7 @@ func (db *DB) CopyFrom(ctx context.Context, table pgx.Identifier, columns []stri
 		if err := c.precede(st.Context(), st.Deadline()); err != nil {
 			return err
 		}
-		guarded := &copySource{st: st, source: source}
-		c.source.Store(guarded)
-		defer c.source.Store(nil)
-		n, err = c.pgx.CopyFrom(st.Context(), table, columns, guarded)
+		n, err = c.pgx.CopyFrom(st.Context(), table, columns, &copySource{st: st, source: source})
 		return err
 	})
 	if err != nil {
@@ -41,7 +36,6 @@ func (db *DB) CopyFrom(ctx context.Context, table pgx.Identifier, columns []stri
 type copySource struct {
 	st     *txn.Statement
 	source pgx.CopyFromSource
-	inside atomic.Bool // source is running
 
 	values    []any
 	valuesErr error
@@ -49,13 +43,15 @@ type copySource struct {
 }
 
 func (s *copySource) Next() bool {
-	s.inside.Store(true)
-	s.stopped = s.st.Interrupted()
-	more := s.stopped == nil && s.source.Next()
+	if s.stopped = s.st.Interrupted(); s.stopped != nil {
+		return false
+	}
+	s.st.Outside(true)
+	defer s.st.Outside(false)
+	more := s.source.Next()
 	if more {
 		s.values, s.valuesErr = s.source.Values()
 	}
-	s.inside.Store(false)
 	return more
 }
 
@@ -66,15 +62,4 @@ func (s *copySource) Err() error {
 		return s.stopped
 	}
 	return s.source.Err()
-}
-
-// sourcePatience is how long a stopped copy waits for its source to return.
-const sourcePatience = 3 * time.Millisecond
-
-// stalled reports whether the source of a stopped copy is failing to return.
-func (s *copySource) stalled() bool {
-	if s.inside.Load() {
-		time.Sleep(sourcePatience)
-	}
-	return s.inside.Load()
 }

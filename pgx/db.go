@@ -107,6 +107,10 @@ func (db *DB) Autocommit(limit time.Duration) *DB {
 // SQL returns db as a [sql.DB], through pgx's stdlib, for ORMs. Its statements
 // join the unit in their context, and its transactions nest in that unit. It
 // holds no connections, so size [DB.Pool] instead.
+//
+// database/sql refuses a context that has already ended before txbound sees
+// it. Such a statement is not sent, but its error is the context's own and does
+// not fail the unit, so never ignore it.
 func (db *DB) SQL() *sql.DB { return db.guard.DB() }
 
 // Pool returns the pool, for statistics and migrations. What runs on it

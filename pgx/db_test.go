@@ -3,6 +3,8 @@ package pgxtx_test
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -292,4 +294,55 @@ func TestBadInputIsRefused(t *testing.T) {
 	require.ErrorContains(t, auto.SendBatch(t.Context(), nil).Close(), "batch is nil")
 	_, err = auto.CopyFrom(t.Context(), pgx.Identifier{"t"}, []string{"id"}, nil)
 	require.ErrorContains(t, err, "source is nil")
+}
+
+func TestConnectionLostInTheFirstStatementIsNoPartialCommit(t *testing.T) {
+	onEveryRoute(t, func(t *testing.T, f *fixture) {
+		var pgErr *pgconn.PgError
+		require.ErrorAs(t, f.run(long, func(ctx context.Context) error {
+			return f.exec(ctx, "SELECT pg_terminate_backend(pg_backend_pid()), pg_sleep(60)")
+		}), &pgErr)
+		assert.Equal(t, "57P01", pgErr.Code)
+	})
+}
+
+// stall is a Scanner and a Valuer that runs some Go code.
+type stall func()
+
+func (s stall) Scan(any) error               { s(); return nil }
+func (s stall) Value() (driver.Value, error) { s(); return "", nil }
+
+func TestStuckScannerOrValuerHoldsNoLock(t *testing.T) {
+	t.Parallel()
+	f := open(t, defaultRoute)
+	f.server.Exec(t, insert, 1, "a")
+	for _, statement := range []func(context.Context, stall) error{
+		func(ctx context.Context, s stall) error { return f.QueryRow(ctx, "SELECT 1").Scan(s) },
+		func(ctx context.Context, s stall) error { return f.Queue(ctx, insert, 2, s) },
+	} {
+		ctx, cancel := context.WithCancel(t.Context())
+		err := f.RunInTx(ctx, long, func(ctx context.Context) error {
+			require.NoError(t, f.exec(ctx, "UPDATE t SET v = 'b'"))
+			return statement(ctx, func() {
+				began := time.Now()
+				cancel()
+				assert.Less(t, f.server.AwaitLockFree(t, "SELECT * FROM t FOR UPDATE").Sub(began), 5*time.Second, "well before Grace")
+			})
+		})
+		cancel()
+		require.ErrorIs(t, err, context.Canceled)
+	}
+	assert.Equal(t, "1=a", f.stored())
+}
+
+func TestTimeoutNeverLooksLikeACancellation(t *testing.T) {
+	t.Parallel()
+	f := open(t, defaultRoute)
+	err := f.run(long, func(ctx context.Context) error {
+		_ = f.RunInTx(ctx, txn.Spec{Timeout: 20 * time.Millisecond}, func(ctx context.Context) error { return f.exec(ctx, "SELECT pg_sleep(60)") })
+		return errors.Join(assert.AnError, ctx.Err())
+	})
+	require.ErrorIs(t, err, txn.ErrTimeout)
+	require.ErrorIs(t, err, assert.AnError)
+	require.NotErrorIs(t, err, context.Canceled)
 }

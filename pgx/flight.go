@@ -115,7 +115,7 @@ type reply struct {
 // first that the server sent, or else the connection's.
 func (c *conn) exchange(ctx context.Context) (r reply, err error) {
 	f := &c.flight
-	f.buf = append(f.buf, syncMessage...)
+	f.buf, c.dirty = append(f.buf, syncMessage...), true
 
 	// A pipeline is pgconn's way to write while it reads in the background, which
 	// keeps a large flight from deadlocking against its own replies.
@@ -155,6 +155,7 @@ func (c *conn) exchange(ctx context.Context) (r reply, err error) {
 		case *pgproto3.ReadyForQuery:
 			// One that comes early was left unread by a failed PgConn.Deallocate.
 			r.ready = f.failed || f.done >= len(f.steps)
+			c.dirty = !r.ready || msg.TxStatus != idle
 		}
 	}
 	return r, err

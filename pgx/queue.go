@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/txbound/txbound/internal/sqlguard"
 	"github.com/txbound/txbound/txn"
 )
 
@@ -72,7 +73,9 @@ func (c *conn) enqueue(st *txn.Statement, sql string, args []any) error {
 	}
 	sd, err := c.describe(st, mode, sql)
 	if err == nil {
+		st.Outside(slices.ContainsFunc(args, sqlguard.IsValuer))
 		err = q.add(c.pgx, sd, sql, args)
+		st.Outside(false)
 	}
 	if err != nil {
 		return failedWrite(sql, err)

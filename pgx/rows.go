@@ -2,7 +2,9 @@ package pgxtx
 
 import (
 	"bytes"
+	"database/sql"
 	"errors"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -64,6 +66,23 @@ func (c *cursor) read(step func() bool) (open bool, err error) {
 	return open, err
 }
 
+// scan scans the current row. The caller holds the statement.
+func (c *cursor) scan(dest []any) error {
+	if slices.ContainsFunc(dest, isScanner) {
+		c.st.Outside(true)
+		defer c.st.Outside(false)
+	}
+	return c.inner.Scan(dest...)
+}
+
+func isScanner(dest any) bool {
+	switch dest.(type) {
+	case sql.Scanner, pgx.RowScanner:
+		return true
+	}
+	return false
+}
+
 // row implements pgx.Row.
 type row cursor
 
@@ -78,7 +97,7 @@ func (r *row) Scan(dest ...any) error {
 			}
 		}
 		if found = r.inner.Next(); found {
-			_ = r.inner.Scan(dest...) // its error is also the rows'
+			_ = (*cursor)(r).scan(dest) // its error is also the rows'
 		}
 		return false
 	})
@@ -125,7 +144,7 @@ func (r *rows) Next() bool {
 
 func (r *rows) Scan(dest ...any) error {
 	return r.current(func() error {
-		err := r.inner.Scan(dest...)
+		err := r.scan(dest)
 		for _, d := range dest {
 			if b, ok := d.(*pgtype.DriverBytes); ok && b != nil {
 				*b = bytes.Clone(*b)

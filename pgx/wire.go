@@ -40,6 +40,13 @@ func (w *wire) carry(f *flight) {
 	w.flight, w.sent, w.rescued = f, false, false
 }
 
+// failed reports whether the flight that is with the wire has met an error.
+func (w *wire) failed() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.flight.failed
+}
+
 func (w *wire) collect() (sent, rescued bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -122,6 +122,22 @@ func sealed(cause, other error) error {
 	return fmt.Errorf("%w (%s)", cause, other.Error())
 }
 
+// without returns an error like err that does not match class.
+func without(err, class error) error {
+	if !errors.Is(err, class) {
+		return err
+	}
+	return &maskedError{err, class}
+}
+
+type maskedError struct{ err, class error }
+
+func (e *maskedError) Error() string      { return e.err.Error() }
+func (e *maskedError) As(target any) bool { return errors.As(e.err, target) }
+func (e *maskedError) Is(target error) bool {
+	return !errors.Is(target, e.class) && errors.Is(e.err, target)
+}
+
 // ignored is the cause of a unit that went on after err.
 func ignored(err error) error {
 	return fmt.Errorf("the unit had already failed (to recover from an expected error, run that step with Nest: txn.Savepoint): %w", err)

@@ -20,6 +20,7 @@ type Statement struct {
 	deadline time.Time
 	unwatch  func() bool
 	limited  atomic.Bool
+	outside  atomic.Bool // the driver has called into application code
 
 	// mu is held for as long as the driver is being called. Between calls the
 	// engine may take it, to close the results of a callback that is stuck.
@@ -27,7 +28,7 @@ type Statement struct {
 	results io.Closer
 	ended   bool
 	err     error
-	own     bool // the unit was begun for this statement, and has yet to end
+	own     bool // the statement is Alone, and its unit has yet to end
 }
 
 // Do runs one statement in the unit that ctx carries. If the unit is in time,
@@ -52,7 +53,7 @@ func (e *Engine) Do(ctx context.Context, send func(*Statement) error) (*Statemen
 
 // doAlone runs the only statement of u, and ends u when that statement ends.
 func (u *Unit) doAlone(send func(*Statement) error) (st *Statement, err error) {
-	err = errAbandoned
+	err, u.alone = errAbandoned, true
 	defer func() {
 		if st == nil {
 			err = u.end(err, false)
@@ -194,6 +195,15 @@ func (st *Statement) Deadline() time.Time { return st.deadline }
 // Limited tells the engine that the server will end the statement at its
 // deadline, so that a cancel request is needed only if it is late.
 func (st *Statement) Limited() { st.limited.Store(true) }
+
+// Alone reports whether the statement is a unit of its own, which commits when
+// the statement ends.
+func (st *Statement) Alone() bool { return st.unit.alone }
+
+// Outside tells the engine that the adapter is calling application code, such as
+// a Scanner, or has come back from it. No cancel request reaches a statement
+// that is stuck there, so its locks are freed by ending the connection.
+func (st *Statement) Outside(is bool) { st.outside.Store(is) }
 
 // Keep leaves the statement open after send returns nil, to be read through
 // [Statement.Read]. The engine closes results, between two reads, if the unit

@@ -23,6 +23,8 @@ const (
 	// A request that arrives between statements is lost, so it is repeated, at
 	// intervals that double up to this.
 	maxCancelInterval = 100 * time.Millisecond
+	// Application code that a statement has called gets this long to return.
+	outsideDelay = 10 * time.Millisecond
 )
 
 // expired returns why work under ctx and deadline must stop, if it must. It
@@ -96,7 +98,10 @@ func (u *Unit) stop(outcome Outcome, cause error) {
 	if u.frame.cause == nil {
 		u.frame.fail(outcome, u.error(cause))
 	}
-	u.frame.cancel()
+	// A context whose own timer is due is left to end as a deadline.
+	if time.Now().Before(u.frame.deadline) {
+		u.frame.cancel()
+	}
 }
 
 // watch makes the end of u's context stop it. Until then no goroutine runs.
@@ -186,7 +191,7 @@ func (t *tx) halt(ctx context.Context, st *Statement, cause error, timedOut bool
 	ended, quiet := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(quiet)
-		t.cancelUntil(ctx, ended, delay)
+		t.cancelUntil(ctx, st, ended, delay)
 	}()
 	st.mu.Lock()
 	st.abort(cause)
@@ -196,12 +201,16 @@ func (t *tx) halt(ctx context.Context, st *Statement, cause error, timedOut bool
 }
 
 // cancelUntil asks the server to stop the statement until it has ended.
-func (t *tx) cancelUntil(ctx context.Context, ended <-chan struct{}, delay time.Duration) {
-	for ctx.Err() == nil {
+func (t *tx) cancelUntil(ctx context.Context, st *Statement, ended <-chan struct{}, delay time.Duration) {
+	for waited := time.Duration(0); ctx.Err() == nil; {
 		select {
 		case <-ended:
 			return
 		case <-time.After(delay):
+		}
+		if waited += delay; waited > outsideDelay && st.outside.Load() {
+			t.kill()
+			return
 		}
 		delay = min(2*delay, maxCancelInterval)
 

@@ -23,6 +23,7 @@ type Unit struct {
 	start    time.Time
 	deadline time.Time
 	begun    bool // by Engine.Begin
+	alone    bool // for one statement
 
 	// Guarded by tx.mu. Each of done, cause and settled is set once.
 	done    bool    // the callback has returned
@@ -125,8 +126,14 @@ func (u *Unit) verdict(err error) error {
 		return sealed(u.tx.partial, err)
 	case f.cause == nil:
 		return err
-	case err == nil || f.stopped():
-		return also(f.cause, err)
+	case f.outcome == TimedOut:
+		// An inner deadline ends the frame's context by cancelling it, which the
+		// callback may echo. One cause must give one class.
+		return also(f.cause, without(err, context.Canceled))
+	case f.outcome == Canceled:
+		return also(f.cause, without(err, context.DeadlineExceeded))
+	case err == nil:
+		return f.cause
 	}
 	return err
 }

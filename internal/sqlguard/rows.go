@@ -15,7 +15,7 @@ type rows struct {
 	st      *txn.Statement
 	inner   driver.Rows
 	names   []string
-	more    bool // another result set follows the one just finished
+	more    bool // inner has moved on to a result set that the reader has yet to ask for
 }
 
 func (r *rows) Columns() []string { return r.names }
@@ -23,22 +23,26 @@ func (r *rows) Columns() []string { return r.names }
 func (r *rows) Close() error { return r.st.Close() }
 
 func (r *rows) Next(dest []driver.Value) error {
-	atEnd := false
-	r.more = false
+	if r.more {
+		return io.EOF
+	}
 	open, err := r.st.Read(func() (bool, error) {
 		err := r.inner.Next(dest)
 		if err == nil {
 			r.standIn.own(dest)
 			return true, nil
 		}
-		if atEnd = isEOF(err); !atEnd {
-			return false, err
+		// Looking ahead ends the statement with its last row, so that Rows.Err has
+		// its outcome. A procedure's rows are always followed by an empty set.
+		if isEOF(err) {
+			err = r.nextSet()
 		}
-		sets, ok := r.inner.(driver.RowsNextResultSet)
-		r.more = ok && sets.HasNextResultSet()
-		return r.more, nil
+		if r.more = err == nil; isEOF(err) {
+			return false, nil
+		}
+		return r.more, err
 	})
-	if err == nil && (atEnd || !open) {
+	if err == nil && (r.more || !open) {
 		return io.EOF
 	}
 	return err
@@ -51,12 +55,14 @@ func (r *rows) HasNextResultSet() bool { return r.more }
 
 func (r *rows) NextResultSet() error {
 	open, err := r.st.Read(func() (bool, error) {
-		if err := r.nextSet(); isEOF(err) {
-			return false, nil
-		} else if err != nil {
-			return false, err
+		if !r.more {
+			if err := r.nextSet(); isEOF(err) {
+				return false, nil
+			} else if err != nil {
+				return false, err
+			}
 		}
-		r.names = r.inner.Columns()
+		r.names, r.more = r.inner.Columns(), false
 		return true, nil
 	})
 	if err == nil && !open {

@@ -38,10 +38,20 @@ func (c *standIn) route(ctx context.Context) (*txn.Engine, context.Context) {
 	return c.guard.engine, ctx
 }
 
+// IsValuer reports whether converting arg may run application code.
+func IsValuer(arg any) bool {
+	_, ok := arg.(driver.Valuer)
+	return ok
+}
+
 // convert returns st's connection, having converted args for it.
 func convert(st *txn.Statement, args []driver.NamedValue) (Conn, error) {
 	conn := st.Conn().(Conn)
+	defer st.Outside(false)
 	for i := range args {
+		if IsValuer(args[i].Value) {
+			st.Outside(true)
+		}
 		err := conn.CheckNamedValue(&args[i])
 		if errors.Is(err, driver.ErrSkip) {
 			args[i].Value, err = driver.DefaultParameterConverter.ConvertValue(args[i].Value)
@@ -95,7 +105,9 @@ func (c *standIn) QueryContext(given context.Context, query string, args []drive
 	if err != nil {
 		return nil, err
 	}
-	if s, ok := given.(*shield); ok {
+	// Closing the rows of a statement that is alone commits it. database/sql must
+	// not race the caller for that, or the caller could miss the outcome.
+	if s, ok := given.(*shield); ok && !r.st.Alone() {
 		s.rows = r.st
 	}
 	return r, nil
