@@ -1,0 +1,191 @@
+package torture
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/go-sql-driver/mysql"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/txbound/txbound/mysqlx"
+	pgxtx "github.com/txbound/txbound/pgx"
+	"github.com/txbound/txbound/testsupport"
+	"github.com/txbound/txbound/txn"
+)
+
+const grace = 300 * time.Millisecond
+
+// An adapter is a way to use the library.
+type adapter string
+
+const (
+	configured   adapter = "pgx"
+	unconfigured adapter = "unconfigured"
+	bounced      adapter = "pgbouncer"
+	standard     adapter = "sql"
+	mysqlAdapter adapter = "mysqlx"
+)
+
+func adaptersFor(kind testsupport.Kind) []adapter {
+	if kind.IsPostgres() {
+		return []adapter{configured, unconfigured, bounced, standard}
+	}
+	return []adapter{mysqlAdapter}
+}
+
+// An entry is one side of a transfer. A trigger adds it to the account's balance.
+type entry struct {
+	unit                 int64
+	leg, account, amount int
+}
+
+// A client is the bank's repository, on one adapter.
+type client struct {
+	txn.Runner
+	poolSize       int
+	post, queue    func(context.Context, entry) error
+	sleep          func(context.Context, time.Duration) (interrupted bool, err error)
+	createKeyTable func(context.Context) error
+	close          func()
+
+	// borrow takes a connection from the driver's pool, and describes its settings.
+	borrow func(context.Context) (settings string, release func(), err error)
+}
+
+func openClient(kind testsupport.Kind, a adapter, dsn string) (*client, error) {
+	cfg := txn.Config{Grace: grace, Observe: observe, Logger: slog.New(slog.DiscardHandler)}
+	if kind.IsPostgres() {
+		return openPostgres(a, dsn, cfg)
+	}
+	return openMySQL(kind, dsn, cfg)
+}
+
+func openPostgres(a adapter, dsn string, cfg txn.Config) (*client, error) {
+	const (
+		poolSize    = 2
+		postSQL     = "INSERT INTO entries VALUES ($1, $2, $3, $4)"
+		sleepSQL    = "SELECT false FROM pg_sleep($1)"
+		settingsSQL = `SELECT string_agg(name || '=' || setting, ' ' ORDER BY name) FROM pg_settings
+			WHERE name LIKE '%timeout' OR name LIKE '%transaction%'`
+	)
+	config, err := pgxpool.ParseConfig(dsn)
+	if err != nil {
+		return nil, err
+	}
+	config.MaxConns = poolSize
+	if a == bounced {
+		config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec
+	}
+	if a != unconfigured {
+		pgxtx.Configure(config)
+	}
+	pool, err := pgxpool.NewWithConfig(context.Background(), config)
+	if err != nil {
+		return nil, err
+	}
+	db, err := pgxtx.New(pool, cfg)
+	if err != nil {
+		pool.Close()
+		return nil, err
+	}
+
+	c := &client{Runner: db, poolSize: poolSize, createKeyTable: db.CreateKeyTable, close: db.Close}
+	c.borrow = func(ctx context.Context) (settings string, release func(), err error) {
+		conn, err := pool.Acquire(ctx)
+		if err != nil {
+			return "", func() {}, err
+		}
+		err = conn.QueryRow(ctx, settingsSQL).Scan(&settings)
+		return settings, conn.Release, err
+	}
+	if a == standard {
+		c.useSQL(db.SQL(), postSQL, sleepSQL)
+		return c, nil
+	}
+	c.post = func(ctx context.Context, e entry) error {
+		_, err := db.Exec(ctx, postSQL, e.unit, e.leg, e.account, e.amount)
+		return err
+	}
+	c.queue = func(ctx context.Context, e entry) error {
+		return db.Queue(ctx, postSQL, e.unit, e.leg, e.account, e.amount)
+	}
+	c.sleep = func(ctx context.Context, d time.Duration) (interrupted bool, err error) {
+		err = db.QueryRow(ctx, sleepSQL, d.Seconds()).Scan(&interrupted)
+		return interrupted, err
+	}
+	return c, nil
+}
+
+func openMySQL(kind testsupport.Kind, dsn string, cfg txn.Config) (*client, error) {
+	const poolSize = 4
+	own := "@@max_execution_time, @@transaction_isolation, @@transaction_read_only"
+	if kind == testsupport.MariaDB1011 {
+		own = "@@max_statement_time, @@idle_transaction_timeout, @@tx_isolation, @@in_transaction"
+	}
+	settingsSQL := `SELECT CONCAT_WS(' ', @@autocommit, @@innodb_lock_wait_timeout, @@lock_wait_timeout,
+		@@wait_timeout, @@net_write_timeout, @txbound_deadline, @txbound_lock, ` + own + ")"
+
+	db, err := mysqlx.Open(dsn, cfg, mysqlx.WithPoolSize(poolSize))
+	if err != nil {
+		return nil, err
+	}
+	c := &client{Runner: db, poolSize: poolSize, createKeyTable: db.CreateKeyTable, close: func() { _ = db.Close() }}
+	c.borrow = func(ctx context.Context) (settings string, release func(), err error) {
+		conn, err := db.Pool().Conn(ctx)
+		if err != nil {
+			return "", func() {}, err
+		}
+		err = conn.QueryRowContext(ctx, settingsSQL).Scan(&settings)
+		return settings, func() { _ = conn.Close() }, err
+	}
+	// An interrupted SLEEP may return 1 rather than fail.
+	c.useSQL(db, "INSERT INTO entries VALUES (?, ?, ?, ?)", "SELECT SLEEP(?)")
+	return c, nil
+}
+
+type sqlDB interface {
+	ExecContext(context.Context, string, ...any) (sql.Result, error)
+	QueryRowContext(context.Context, string, ...any) *sql.Row
+}
+
+func (c *client) useSQL(db sqlDB, postSQL, sleepSQL string) {
+	c.post = func(ctx context.Context, e entry) error {
+		_, err := db.ExecContext(ctx, postSQL, e.unit, e.leg, e.account, e.amount)
+		return err
+	}
+	c.queue = c.post
+	c.sleep = func(ctx context.Context, d time.Duration) (interrupted bool, err error) {
+		err = db.QueryRowContext(ctx, sleepSQL, d.Seconds()).Scan(&interrupted)
+		return interrupted, err
+	}
+}
+
+// workers is more than the pool holds, so that units also wait and are shed.
+func (c *client) workers() int { return c.poolSize * 3 / 2 }
+
+// settings describes n connections of the pool, held at once.
+func (c *client) settings(ctx context.Context, n int) (all []string, err error) {
+	for range n {
+		settings, release, err := c.borrow(ctx)
+		defer release()
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, settings)
+	}
+	return all, nil
+}
+
+// isInterruption reports whether err is the server's answer to a cancel.
+func isInterruption(err error) bool {
+	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return e.Code == "57014"
+	}
+	e, ok := errors.AsType[*mysql.MySQLError](err)
+	return ok && e.Number == 1317
+}

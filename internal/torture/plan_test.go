@@ -1,0 +1,165 @@
+package torture
+
+import (
+	"database/sql"
+	"math/rand/v2"
+	"strconv"
+	"time"
+
+	"github.com/txbound/txbound/txn"
+)
+
+const (
+	accounts    = 1000
+	hotAccounts = 3 // the first ones, on which retried units collide
+
+	// Neighbouring units share a key, so that they race for it, across routes.
+	unitsPerKey = 16
+)
+
+// A shape is how a unit uses the library. It is also its Spec.Name.
+type shape string
+
+const (
+	plain   shape = "plain"
+	nested  shape = "nested"
+	retried shape = "retried"
+	queued  shape = "queued" // plain, on a route with no Queue
+	once    shape = "once"
+)
+
+var shapes = []shape{plain, nested, retried, queued, once}
+
+// A trouble is what a step does wrong. Most come between its debit and its credit.
+type trouble string
+
+const (
+	calm            trouble = "calm"
+	refuses         trouble = "returns an error"
+	panics          trouble = "panics"
+	ignoresFailure  trouble = "ignores a failed statement"
+	stallsInGo      trouble = "stalls in Go"
+	stallsInSQL     trouble = "stalls in SQL"
+	leavesInSQL     trouble = "caller leaves during a slow statement"
+	leavesAnyTime   trouble = "caller leaves at any time"
+	leavesAtTheEnd  trouble = "caller leaves before nil is returned"
+	overrunsTheTime trouble = "returns nil after the deadline"
+)
+
+var troubles = []trouble{refuses, panics, ignoresFailure, stallsInGo, stallsInSQL, leavesInSQL, leavesAnyTime, leavesAtTheEnd, overrunsTheTime}
+
+// A plan is all that a unit will try to do. It follows from the seed and the id.
+type plan struct {
+	id    int64
+	shape shape
+	steps []step // the outermost first; each runs between the debit and the credit of the one before
+}
+
+// A step is one transfer, in a unit or nested unit of its own.
+type step struct {
+	spec             txn.Spec
+	from, to, amount int
+	trouble          trouble
+	stall, leave     time.Duration
+	ignoresInner     bool // it returns nil at once if a step that joined it fails
+}
+
+func newPlan(seed uint64, id int64) plan {
+	r := rand.New(rand.NewPCG(seed, uint64(id)*0x9e3779b97f4a7c15))
+	p := plan{id: id, shape: plain, steps: []step{newStep(r)}}
+	root := &p.steps[0]
+	if root.spec.Timeout == 0 {
+		root.spec.Timeout = between(r, 400*time.Millisecond, 800*time.Millisecond)
+	}
+	switch n := r.IntN(100); {
+	case n < 10:
+		p.shape = nested
+	case n < 18:
+		p.shape = retried
+		root.from = r.IntN(hotAccounts)
+		root.to = (root.from + 1 + r.IntN(hotAccounts-1)) % hotAccounts
+		if root.trouble == calm && r.IntN(2) == 0 {
+			root.trouble, root.stall = stallsInGo, root.stall/5 // time for a rival to take the other account
+		}
+	case n < 45:
+		p.shape = queued
+	case n < 55:
+		p.shape = once
+	}
+	if p.shape == retried || p.shape == once {
+		root.spec.Attempts = 4
+		root.spec.Isolation = []sql.IsolationLevel{sql.LevelReadCommitted, sql.LevelRepeatableRead, sql.LevelSerializable}[r.IntN(3)]
+	}
+	root.spec.Name = string(p.shape)
+
+	if p.shape == nested || r.IntN(40) == 0 {
+		for range 1 + r.IntN(2) {
+			inner := newStep(r)
+			inner.spec.Name, inner.spec.Nest = "step", []txn.Nest{txn.Join, txn.Savepoint}[r.IntN(2)]
+			p.steps = append(p.steps, inner)
+		}
+	}
+	return p
+}
+
+func newStep(r *rand.Rand) step {
+	s := step{
+		from:         hotAccounts + r.IntN(accounts-hotAccounts),
+		to:           hotAccounts + r.IntN(accounts-hotAccounts),
+		amount:       1 + r.IntN(100),
+		trouble:      calm,
+		stall:        between(r, time.Millisecond, 30*time.Millisecond),
+		leave:        between(r, 0, 10*time.Millisecond),
+		ignoresInner: r.IntN(2) == 0,
+	}
+	hurried := r.IntN(40) == 0
+	if r.IntN(10) == 0 {
+		s.trouble = troubles[r.IntN(len(troubles))]
+		hurried = s.trouble == overrunsTheTime || r.IntN(4) == 0
+	}
+	if hurried {
+		s.spec.Timeout = between(r, 500*time.Microsecond, 40*time.Millisecond)
+	}
+	return s
+}
+
+func between(r *rand.Rand, least, most time.Duration) time.Duration {
+	return least + time.Duration(r.Int64N(int64(most-least)))
+}
+
+// lateness is how long a fault holds a cancel request.
+const lateness = 25 * time.Millisecond
+
+// provokeCancels turns half of the units into a statement that is cancelled but
+// soon ends by itself, and the rest into a bystander that is in a statement for
+// long enough to be hit by that cancel, should it come late.
+func (p plan) provokeCancels() {
+	root := &p.steps[0]
+	root.spec.Timeout, root.trouble, root.stall = 2*time.Second, stallsInSQL, 2*lateness
+	if p.id%2 == 0 {
+		root.trouble, root.stall, root.leave = leavesInSQL, lateness/2, lateness/10
+	}
+}
+
+// key leaves out the process's part of the id, so that processes share keys.
+func (p plan) key() string { return strconv.Itoa(int(uint32(p.id) / unitsPerKey)) }
+
+// legs is a set of a unit's entries. Step i's debit is leg 2i, its credit 2i+1.
+type legs uint8
+
+func legsOf(step int) legs { return 3 << (2 * step) }
+
+// before returns the legs of the steps outside the given one.
+func (l legs) before(step int) legs { return l & (1<<(2*step) - 1) }
+
+// allows reports whether some course of events could commit just these legs:
+// all of them, or those outside a savepoint.
+func (p plan) allows(stored legs) bool {
+	all := ^legs(0)
+	for i, s := range p.steps {
+		if s.spec.Nest == txn.Savepoint && stored == all.before(i) {
+			return true
+		}
+	}
+	return stored == all.before(len(p.steps))
+}

@@ -1,0 +1,238 @@
+package torture
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"runtime/pprof"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/txbound/txbound/testsupport"
+	"github.com/txbound/txbound/txn"
+)
+
+// A site is one bank: a private server, and each route to it. Only its test's
+// goroutine strikes faults, one at a time, and so touches the servers.
+type site struct {
+	t    *testing.T
+	run  *run
+	kind testsupport.Kind
+	rand *rand.Rand
+
+	server  *testsupport.Server
+	db      *testsupport.Database
+	bouncer *testsupport.PgBouncer // nil on MySQL and MariaDB
+	routes  []*route
+
+	lastID   atomic.Int64
+	children int64
+	killing  atomic.Int64 // odd while sessions are being killed
+	stopping atomic.Bool
+	working  atomic.Int32
+
+	mu         sync.Mutex
+	fault      string // the latest
+	records    map[int64]record
+	violations map[check]int
+}
+
+// A route is a client and the proxy between it and the server.
+type route struct {
+	*client
+	name      string
+	adapter   adapter
+	proxy     *testsupport.Proxy
+	pristine  string // a new connection's settings
+	commits   atomic.Int64
+	provoking atomic.Bool // see plan.provokeCancels
+}
+
+const (
+	tablesSQL = `CREATE TABLE accounts (id INT PRIMARY KEY, balance BIGINT NOT NULL);
+CREATE TABLE entries (unit BIGINT, leg INT, account INT NOT NULL, amount INT NOT NULL, PRIMARY KEY (unit, leg));`
+
+	// With a trigger, each side of a transfer is one statement that both waits for a lock and leaves a trace.
+	updateSQL       = `UPDATE accounts SET balance = balance + NEW.amount WHERE id = NEW.account`
+	triggerSQL      = `CREATE TRIGGER post AFTER INSERT ON entries FOR EACH ROW `
+	postgresTrigger = `CREATE FUNCTION post() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN ` + updateSQL + `; RETURN NULL; END';
+ALTER TABLE accounts SET (fillfactor = 20);` + triggerSQL + `EXECUTE FUNCTION post()`
+)
+
+func newSite(t *testing.T, r *run, kind testsupport.Kind) *site {
+	s := &site{t: t, run: r, kind: kind, rand: rand.New(rand.NewPCG(r.seed, uint64(kind))),
+		records: map[int64]record{}, violations: map[check]int{}}
+	var options testsupport.Options
+	trigger := triggerSQL + updateSQL
+	if kind.IsPostgres() {
+		trigger = postgresTrigger
+		// Little WAL between checkpoints keeps recovery short; what is kept lets a new standby catch up.
+		options.Settings = map[string]string{"deadlock_timeout": "20ms", "jit": "off", "max_wal_size": "64MB", "wal_keep_size": "64MB"}
+	}
+	s.server = testsupport.Private(t, kind, options)
+	s.db = s.server.Fresh(t)
+	rows := make([]string, accounts)
+	for id := range rows {
+		rows[id] = fmt.Sprintf("(%d, 0)", id)
+	}
+	s.db.Exec(t, tablesSQL+trigger)
+	s.db.Exec(t, "INSERT INTO accounts VALUES "+strings.Join(rows, ", "))
+	if kind.IsPostgres() {
+		s.bouncer = s.db.PgBouncer(t)
+	}
+	for _, a := range adaptersFor(kind) {
+		s.routes = append(s.routes, s.newRoute(a))
+	}
+	require.NoError(t, s.routes[0].createKeyTable(t.Context()))
+	return s
+}
+
+func (s *site) newRoute(a adapter) *route {
+	r := &route{name: fmt.Sprintf("%v/%s", s.kind, a), adapter: a, proxy: s.newProxy(a)}
+	var err error
+	r.client, err = openClient(s.kind, a, r.proxy.DSN)
+	require.NoError(s.t, err)
+	s.t.Cleanup(func() {
+		if s.working.Load() == 0 { // or it would wait for a unit that hangs
+			r.close()
+		}
+	})
+	settings, err := r.settings(s.t.Context(), 1)
+	require.NoError(s.t, err)
+	r.pristine = settings[0]
+	return r
+}
+
+func (s *site) newProxy(a adapter) *testsupport.Proxy {
+	if a == bounced {
+		return s.bouncer.Proxy(s.t)
+	}
+	return s.db.Proxy(s.t)
+}
+
+func (s *site) startWorkers() {
+	s.t.Cleanup(s.stopWorkers)
+	for _, r := range s.routes {
+		for range r.workers() {
+			s.working.Add(1)
+			go s.work(r)
+		}
+	}
+}
+
+func (s *site) stopWorkers() {
+	s.stopping.Store(true)
+	s.await("every unit to return", func() bool { return s.working.Load() == 0 })
+}
+
+func (s *site) work(r *route) {
+	defer s.working.Add(-1)
+	for !s.stopping.Load() {
+		p := newPlan(s.run.seed, s.lastID.Add(1))
+		if r.provoking.Load() {
+			p.provokeCancels()
+		}
+		killing := s.killing.Load()
+		rec := r.perform(p)
+		if !s.kind.IsPostgres() && (killing%2 == 1 || killing != s.killing.Load()) {
+			// KILL CONNECTION can give its victim the same error as KILL QUERY.
+			rec.Violations = slices.DeleteFunc(rec.Violations, func(v violation) bool { return v.Check == strayCancel })
+		}
+		s.file(r.name, p, rec)
+
+		switch {
+		case rec.committed():
+			r.commits.Add(1)
+		case rec.Legs == 0 && rec.Outcome == txn.RolledBack:
+			time.Sleep(50 * time.Millisecond) // refused connections must not make up the count
+		}
+		if s.run.quota == 0 {
+			time.Sleep(15 * time.Millisecond) // other packages' tests share the cores
+		}
+	}
+}
+
+// afterRetry is the column for units of any shape that committed on a later attempt.
+const afterRetry = "after a retry"
+
+// file counts a unit and keeps its record for checkStored.
+func (s *site) file(route string, p plan, rec record) {
+	s.run.units.Add(1)
+	switch {
+	case rec.Answer == unrecorded:
+		s.run.outcomes.add(route, "unrecorded")
+	case rec.Answer == succeeded && !rec.committed():
+		s.run.outcomes.add(route, "repeat")
+	default:
+		s.run.outcomes.add(route, string(rec.Outcome))
+	}
+	if rec.committed() {
+		s.run.shapes.add(route, string(p.shape))
+		if rec.Retried {
+			s.run.shapes.add(route, afterRetry)
+		}
+	}
+	for _, v := range rec.Violations {
+		s.violate(v.Check, "%s, on %s: %s", describe(p, rec), route, v.Detail)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.records[rec.ID] = rec
+}
+
+func (s *site) await(what string, done func() bool) {
+	s.t.Helper()
+	for start := time.Now(); !done(); time.Sleep(5 * time.Millisecond) {
+		if time.Since(start) > patience {
+			_ = pprof.Lookup("goroutine").WriteTo(s.t.Output(), 1)
+			s.violate(hang, "still waiting for %s", what)
+			s.t.FailNow()
+		}
+	}
+}
+
+// hold lets a state of affairs last for between half of d and d.
+func (s *site) hold(d time.Duration) { time.Sleep(between(s.rand, d/2, d)) }
+
+// awaitRecovery waits until every route commits again, and inspects a connection of each.
+func (s *site) awaitRecovery() {
+	for _, r := range s.routes {
+		enough := r.commits.Load() + int64(r.poolSize)
+		s.await(r.name+" to commit again", func() bool {
+			if r.adapter == bounced {
+				s.reviveBouncer()
+			}
+			return r.commits.Load() >= enough
+		})
+		s.checkSettings(r, 1)
+	}
+}
+
+// reviveBouncer stands in for a supervisor: PgBouncer 1.18 crashes if a cancel's connection is cut.
+func (s *site) reviveBouncer() {
+	if conn, err := net.Dial("tcp", s.bouncer.Addr()); err == nil {
+		_ = conn.Close()
+		return
+	}
+	s.run.faults.add("PgBouncer died by itself", s.kind.String())
+	require.NoError(s.t, s.bouncer.Restart(context.Background()))
+}
+
+// awaitCoverage keeps a run from passing because little happened in it.
+func (s *site) awaitCoverage() {
+	for _, r := range s.routes {
+		for _, shape := range shapes {
+			s.await(fmt.Sprintf("a %s unit to commit on %s", shape, r.name), func() bool { return s.run.shapes.get(r.name, string(shape)) > 0 })
+		}
+	}
+	s.await("a unit to commit after a retry", func() bool {
+		return slices.ContainsFunc(s.routes, func(r *route) bool { return s.run.shapes.get(r.name, afterRetry) > 0 })
+	})
+}

@@ -1,0 +1,264 @@
+package torture
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/txbound/txbound/txn"
+)
+
+// An answer is what a caller was told.
+type answer uint8
+
+const (
+	unrecorded answer = iota // its process was killed first
+	succeeded
+	failed
+	unknown
+)
+
+// A record is what the caller of one unit knows afterwards.
+type record struct {
+	ID      int64
+	Answer  answer
+	Outcome txn.Outcome
+	Err     string
+	Retried bool
+	Legs    legs  // what the last attempt meant to commit
+	Result  int64 // the unit whose work a nil stands for: this one, unless Once found the key taken
+
+	Violations []violation // those that need no database to see
+}
+
+// A teller carries out one plan and watches how the library treats it.
+type teller struct {
+	plan
+	*client
+	record
+	caller context.Context
+	leave  context.CancelFunc
+	report txn.Report
+	timers []*time.Timer
+
+	runs     int     // of the outermost callback
+	hooks    []*hook // of every run
+	ignoring legs    // the steps, among Legs, that went on after a failure
+	late     bool    // the last run returned when the unit was already stopped
+}
+
+// A hook counts the calls of the two hooks that one run of one step registered.
+type hook struct{ run, step, commits, rollbacks int }
+
+type tellerKey struct{}
+
+func observe(ctx context.Context, r txn.Report) {
+	if t, ok := ctx.Value(tellerKey{}).(*teller); ok && r.Outcome != txn.Stuck {
+		t.report = r
+	}
+}
+
+var (
+	errRefused  = errors.New("the step refused")
+	errPanicked = errors.New("the step panicked")
+)
+
+// perform runs p as an outermost unit.
+func (c *client) perform(p plan) record {
+	t := &teller{plan: p, client: c, record: record{ID: p.id}}
+	t.caller, t.leave = context.WithCancel(context.WithValue(context.Background(), tellerKey{}, t))
+	defer t.leave()
+	if root := p.steps[0]; root.trouble == leavesAnyTime {
+		t.leaveAfter(root.leave)
+	}
+	err := t.call()
+	for _, timer := range t.timers {
+		timer.Stop()
+	}
+
+	t.Answer, t.Outcome, t.Retried = succeeded, t.report.Outcome, t.report.Attempts > 1
+	if err != nil {
+		t.Answer, t.Err = failed, err.Error()
+	}
+	if errors.Is(err, txn.ErrCommitUnknown) {
+		t.Answer = unknown
+	}
+	t.checkAnswer(err)
+	t.checkHooks()
+	return t.record
+}
+
+func (t *teller) call() (err error) {
+	defer func() {
+		if p := recover(); p == any(errPanicked) {
+			err = errPanicked
+		} else if p != nil {
+			panic(p)
+		}
+	}()
+	work := func(ctx context.Context) (int64, error) {
+		t.runs++
+		t.Legs, t.ignoring, t.late = 0, 0, false
+		err := t.transfer(ctx, 0)
+		t.late = t.stopped(ctx)
+		return t.id, err
+	}
+	if t.shape == once {
+		t.Result, err = txn.Once(t.caller, t.Runner, t.steps[0].spec, t.key(), work)
+	} else {
+		t.Result, err = txn.Get(t.caller, t.Runner, t.steps[0].spec, work)
+	}
+	return err
+}
+
+// transfer is the callback of step i.
+func (t *teller) transfer(ctx context.Context, i int) error {
+	s, h := t.steps[i], &hook{run: t.runs, step: i}
+	t.hooks, t.Legs = append(t.hooks, h), t.Legs|legsOf(i)
+	if err := errors.Join(
+		txn.AfterCommit(ctx, func(context.Context) { h.commits++ }),
+		txn.AfterRollback(ctx, func(context.Context) { h.rollbacks++ }),
+	); err != nil {
+		return err
+	}
+
+	debit := entry{t.id, 2 * i, s.from, -s.amount}
+	if err := t.write(ctx, debit); err != nil {
+		return err
+	}
+	if s.trouble == ignoresFailure {
+		_ = t.write(ctx, debit) // a duplicate key
+		t.ignoring |= legsOf(i)
+		return nil
+	}
+	if err := t.misbehave(ctx, s); err != nil {
+		return err
+	}
+	if i+1 < len(t.steps) {
+		switch err := t.nest(ctx, i+1); {
+		case err == nil:
+		case t.steps[i+1].spec.Nest == txn.Savepoint:
+			t.Legs, t.ignoring = t.Legs.before(i+1), t.ignoring.before(i+1)
+		case s.ignoresInner:
+			t.ignoring |= legsOf(i)
+			return nil
+		default:
+			return err
+		}
+	}
+	if err := t.write(ctx, entry{t.id, 2*i + 1, s.to, s.amount}); err != nil {
+		return err
+	}
+
+	switch deadline, _ := ctx.Deadline(); {
+	case s.trouble == leavesAtTheEnd:
+		t.leave()
+	case s.trouble == overrunsTheTime:
+		time.Sleep(time.Until(deadline))
+	}
+	return nil
+}
+
+func (t *teller) nest(ctx context.Context, i int) error {
+	err := t.RunInTx(ctx, t.steps[i].spec, func(ctx context.Context) error { return t.transfer(ctx, i) })
+	t.checkInterruption(err)
+	return err
+}
+
+func (t *teller) misbehave(ctx context.Context, s step) error {
+	switch s.trouble {
+	case refuses:
+		return errRefused
+	case panics:
+		panic(errPanicked)
+	case stallsInGo:
+		time.Sleep(s.stall)
+	case leavesAnyTime:
+		t.leaveAfter(s.leave)
+	case leavesInSQL:
+		t.leaveAfter(s.leave)
+		fallthrough
+	case stallsInSQL:
+		interrupted, err := t.sleep(ctx, s.stall)
+		t.checkStatement(ctx, interrupted || isInterruption(err), err)
+		return err
+	}
+	return nil
+}
+
+func (t *teller) write(ctx context.Context, e entry) error {
+	send := t.post
+	if t.shape == queued {
+		send = t.queue
+	}
+	err := send(ctx, e)
+	t.checkStatement(ctx, isInterruption(err), err)
+	return err
+}
+
+func (t *teller) leaveAfter(d time.Duration) { t.timers = append(t.timers, time.AfterFunc(d, t.leave)) }
+
+// stopped goes by the caller and the clock, not by what the library has noticed.
+func (t *teller) stopped(ctx context.Context) bool {
+	deadline, _ := ctx.Deadline()
+	return t.caller.Err() != nil || !time.Now().Before(deadline)
+}
+
+func (t *teller) violate(c check, format string, args ...any) {
+	t.Violations = append(t.Violations, violation{c, fmt.Sprintf(format, args...)})
+}
+
+func (t *teller) checkStatement(ctx context.Context, interrupted bool, err error) {
+	if interrupted && !t.stopped(ctx) {
+		t.violate(strayCancel, "a statement was interrupted with time left: %v", err)
+	}
+}
+
+// checkInterruption covers the statements that the library sends by itself.
+func (t *teller) checkInterruption(err error) {
+	if isInterruption(err) && !errors.Is(err, txn.ErrTimeout) && t.caller.Err() == nil {
+		t.violate(strayCancel, "a unit was interrupted with time left: %v", err)
+	}
+}
+
+// committed reports whether the caller was told that this unit's own work is stored.
+func (r record) committed() bool { return r.Answer == succeeded && r.Result == r.ID }
+
+func (t *teller) checkAnswer(err error) {
+	t.checkInterruption(err)
+	e, _ := errors.AsType[*txn.Error](err)
+	if t.late && (t.committed() || e != nil && e.Phase == txn.PhaseCommit) {
+		t.violate(lateCommit, "the callback returned after the unit was stopped")
+	}
+	if t.ignoring != 0 && t.committed() {
+		t.violate(ignoredFailure, "the steps with legs %06b went on after a failure", t.ignoring)
+	}
+	canceled := errors.Is(err, context.Canceled)
+	switch {
+	case errors.Is(err, txn.ErrPartialCommit):
+		t.violate(wrongError, "no statement here can commit")
+	case t.Answer == unknown && (canceled || errors.Is(err, context.DeadlineExceeded)):
+		t.violate(wrongError, "an unknown outcome invites a retry")
+	case canceled && t.caller.Err() == nil:
+		t.violate(wrongError, "the caller had not left")
+	}
+}
+
+func (t *teller) checkHooks() {
+	for _, h := range t.hooks {
+		want := hook{run: h.run, step: h.step, rollbacks: 1}
+		switch {
+		case h.run < t.runs:
+		case t.committed() && t.Legs&legsOf(h.step) != 0:
+			want.commits, want.rollbacks = 1, 0
+		case t.Answer == unknown && t.report.Attempts > t.runs && h.rollbacks == 1:
+			// The commit in doubt is that of a later attempt, which found the key taken.
+		case t.Answer == unknown:
+			want.rollbacks = 0
+		}
+		if *h != want {
+			t.violate(wrongHooks, "got %+v, want %+v", *h, want)
+		}
+	}
+}
