@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -114,4 +116,18 @@ func TestErrorTellsNamePhaseAndTimes(t *testing.T) {
 		assert.Equal(t, txn.Error{Name: "order", Phase: txn.PhaseCallback, Budget: time.Second, Elapsed: time.Second, Cause: txn.ErrTimeout}, *got)
 		assert.EqualError(t, err, `txn: unit "order", in callback after 1s of 1s: out of time`)
 	})
+}
+
+func TestUnknownCommitGoesToTheDefaultLogger(t *testing.T) {
+	var logged strings.Builder
+	defer slog.SetDefault(slog.Default())
+	slog.SetDefault(slog.New(slog.NewTextHandler(&logged, nil)))
+
+	r := testsupport.NewRunner(t, txn.Config{})
+	r.LoseNextCommitReply()
+	assert.ErrorIs(t, r.RunInTx(t.Context(), txn.Spec{Name: "order", Timeout: time.Minute}, func(ctx context.Context) error {
+		_, err := txn.Once(ctx, r, patient, "request-9", func(context.Context) (int, error) { return 1, nil })
+		return err
+	}), txn.ErrCommitUnknown, "a nested Once settles nothing")
+	assert.Regexp(t, `level=ERROR .* unit=order key=request-9`, logged.String())
 }
