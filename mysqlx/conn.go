@@ -35,7 +35,7 @@ const (
 
 // readsDiagnostics matches SQL that asks about the statement before it, which
 // must then not be one of ours.
-var readsDiagnostics = regexp.MustCompile(`(?i)row_count|found_rows|warning|error|diagnostics`)
+var readsDiagnostics = regexp.MustCompile(`(?i)(row_count|found_rows)\s*\(|(show|\))\s+(warnings|errors)|@@(session\.)?(warning|error)_count|\bdiagnostics\b`)
 
 // limit begins the transaction, or renews its limits, as query needs.
 func (c *conn) limit(ctx context.Context, deadline time.Time, query string) error {

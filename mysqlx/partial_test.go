@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"time"
 
 	"github.com/go-sql-driver/mysql"
 	"github.com/stretchr/testify/assert"
@@ -142,24 +143,67 @@ func TestDeadlockInAProcedureIsRetried(t *testing.T) {
 	onBothServers(t, func(t *testing.T, f *fixture) {
 		f.server.Exec(t, "INSERT INTO t VALUES (1, 'a'), (2, 'b')")
 		f.server.Exec(t, "CREATE PROCEDURE p() UPDATE t SET v = 'ours' WHERE id = 2")
-		// The rival has written more, so the server picks us.
-		rival, err := f.server.Admin.BeginTx(t.Context(), nil)
-		require.NoError(t, err)
-		defer func() { _ = rival.Rollback() }()
-		_, err = rival.Exec("REPLACE INTO t VALUES (2, 'r'), (11, 'r'), (12, 'r'), (13, 'r'), (14, 'r'), (15, 'r')")
-		require.NoError(t, err)
-
-		result := make(chan error)
-		go func() {
-			result <- f.run(txn.Spec{Timeout: long.Timeout, Attempts: 2}, func(ctx context.Context) error {
-				return errors.Join(f.exec(ctx, "UPDATE t SET v = 'first' WHERE id = 1"), f.exec(ctx, "CALL p()"))
-			})
-		}()
-		f.server.AwaitRunning(t, "'ours'")
-		_, err = rival.Exec("UPDATE t SET v = 'r' WHERE id = 1")
-		require.NoError(t, errors.Join(err, rival.Rollback()))
-		require.NoError(t, <-result)
+		require.NoError(t, f.loseDeadlock("'ours'", txn.Spec{Timeout: long.Timeout, Attempts: 2}, func(ctx context.Context) error {
+			return f.exec(ctx, "CALL p()")
+		}))
 		assert.Equal(t, 2, f.report.Attempts)
 		assert.Equal(t, "1=first 2=ours", f.stored())
+	})
+}
+
+func TestNoStatementHidesADeadlock(t *testing.T) {
+	onBothServers(t, func(t *testing.T, f *fixture) {
+		f.server.Exec(t, "INSERT INTO t VALUES (1, 'old'), (2, 'old')")
+		f.server.Exec(t, `CREATE FUNCTION forgiving() RETURNS INT DETERMINISTIC BEGIN
+			DECLARE CONTINUE HANDLER FOR SQLEXCEPTION BEGIN END; UPDATE t SET v = 'waits' WHERE id = 2; RETURN 1; END`)
+		for _, query := range []string{
+			"DO (SELECT 'waits' FROM t WHERE id = 2 FOR UPDATE)",
+			"SET @v = (SELECT 'waits' FROM t WHERE id = 2 FOR UPDATE)",
+			"UPDATE IGNORE t SET v = 'waits' WHERE id = 2",
+			"SELECT forgiving(), 'waits'",
+		} {
+			require.Error(t, f.loseDeadlock("waits", long, func(ctx context.Context) error {
+				return errors.Join(f.exec(ctx, query), f.exec(ctx, insert, 3, "credit"))
+			}), query)
+			assert.Equal(t, txn.RolledBack, f.report.Outcome, query)
+			assert.Equal(t, "1=old 2=old", f.stored(), query)
+		}
+	})
+}
+
+// loseDeadlock runs a unit that updates row 1 and then calls wait, which must
+// want row 2 in a statement that contains text. A rival takes them the other way.
+func (f *fixture) loseDeadlock(text string, spec txn.Spec, wait func(context.Context) error) error {
+	// The rival has written more, so the server picks us.
+	rival, err := f.server.Admin.BeginTx(f.t.Context(), nil)
+	require.NoError(f.t, err)
+	defer func() { _ = rival.Rollback() }()
+	_, err = rival.Exec("REPLACE INTO t VALUES (2, 'r'), (11, 'r'), (12, 'r'), (13, 'r'), (14, 'r'), (15, 'r')")
+	require.NoError(f.t, err)
+
+	result := make(chan error)
+	go func() {
+		result <- f.run(spec, func(ctx context.Context) error {
+			return errors.Join(f.exec(ctx, "UPDATE t SET v = 'first' WHERE id = 1"), wait(ctx))
+		})
+	}()
+	f.server.AwaitRunning(f.t, text)
+	_, err = rival.Exec("UPDATE t SET v = 'r' WHERE id = 1")
+	require.NoError(f.t, errors.Join(err, rival.Rollback()))
+	return <-result
+}
+
+func TestSlowUndoOfASavepointHasTheOuterUnitsTime(t *testing.T) {
+	onBothServers(t, func(t *testing.T, f *fixture) {
+		f.grace = 100 * time.Millisecond
+		f.open(f.proxy.DSN)
+		f.proxy.On(testsupport.Contains("ROLLBACK TO"), testsupport.DelayReply(4*f.grace))
+		require.NoError(t, f.run(long, func(ctx context.Context) error {
+			require.Error(t, f.RunInTx(ctx, txn.Spec{Nest: txn.Savepoint}, func(ctx context.Context) error {
+				return f.exec(ctx, "INSERT INTO t VALUES (1, 'a'), (1, 'a')")
+			}))
+			return f.exec(ctx, insert, 2, "b")
+		}))
+		assert.Equal(t, "2=b", f.stored())
 	})
 }

@@ -14,6 +14,7 @@ import (
 // transaction takes its savepoints along.
 type probe struct {
 	set      bool              // it has not been checked yet
+	commits  bool              // the statement could commit, and not only roll back
 	err      error             // of the statement
 	counters map[string]string // from before the unit's first such statement
 	partial  error             // once found, for good
@@ -25,14 +26,14 @@ const countersSQL = `SHOW SESSION STATUS WHERE LEFT(Variable_name, 4) = 'Com_' A
 var harmless = regexp.MustCompile(`^com_(select|insert|update|delete|replace|do$|set_option|call_procedure|signal|resignal|get_diagnostics|` +
 	`show_|stmt_|prepare_sql|execute_|dealloc_sql|compound_sql|savepoint|release_savepoint|rollback|admin_commands|change_db|\w+_temporary_)`)
 
-func (c *conn) setProbe(ctx context.Context) (err error) {
-	if c.probe.counters == nil {
+func (c *conn) setProbe(ctx context.Context, commits bool) (err error) {
+	if commits && c.probe.counters == nil {
 		if c.probe.counters, err = c.show(c.bind(ctx), countersSQL); err != nil {
 			return err
 		}
 	}
 	err = c.run(ctx, "SAVEPOINT txbound_probe")
-	c.probe.set, c.probe.err = err == nil, nil
+	c.probe.set, c.probe.commits, c.probe.err = err == nil, commits, nil
 	return err
 }
 
@@ -49,7 +50,7 @@ func (c *conn) checkProbe(ctx context.Context, err error) error {
 	case err != nil:
 		return err
 	case gone && probeErr == nil:
-		return errors.New("mysqlx: the statement rolled the transaction back")
+		return errors.New("mysqlx: the transaction was rolled back inside the statement, by a ROLLBACK or by an error that it hid")
 	default:
 		return probeErr
 	}
@@ -59,7 +60,7 @@ func (c *conn) checkProbe(ctx context.Context, err error) error {
 // short, and returns an error unless the transaction is known not to have
 // committed.
 func (c *conn) settleProbe(ctx context.Context) error {
-	if c.probe.set {
+	if c.probe.set = c.probe.set && c.probe.commits; c.probe.set {
 		if _, err := c.readProbe(ctx); err != nil {
 			return fmt.Errorf("%w: a statement that can commit was cut off before that could be checked (%s)", driver.ErrPartialCommit, err.Error())
 		}
@@ -87,6 +88,9 @@ func (c *conn) readProbe(ctx context.Context) (gone bool, err error) {
 // onlyRolledBack reports whether a transaction that has ended shows a reason to
 // have rolled back, and none to have committed.
 func (c *conn) onlyRolledBack(ctx context.Context) (bool, error) {
+	if !c.probe.commits {
+		return true, nil
+	}
 	before := c.probe.counters
 	after, err := c.show(c.bind(ctx), countersSQL)
 	if err != nil {

@@ -78,8 +78,8 @@ func (c *conn) ready(st *txn.Statement, query string) (prefix string, err error)
 	if err := c.limit(ctx, st.Deadline(), query); err != nil {
 		return "", err
 	}
-	if info.Opaque {
-		if err := c.setProbe(ctx); err != nil {
+	if info.Opaque || info.HidesErrors {
+		if err := c.setProbe(ctx, info.Opaque); err != nil {
 			return "", err
 		}
 	}

@@ -34,7 +34,12 @@ func (db *DB) SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults {
 			r.bare.QueuedQueries[i] = &bare[i]
 		}
 		// The limit restarts for each query, so it takes a cancel to end them all.
-		if err := c.precede(st.Context(), st.Deadline()); err != nil {
+		err := c.precede(st.Context(), st.Deadline())
+		if err == nil && c.config.DefaultQueryExecMode == pgx.QueryExecModeExec {
+			// In this mode pgx writes a batch past the wire, so nothing can ride with it.
+			err = c.arrive(st.Context(), nil)
+		}
+		if err != nil {
 			return err
 		}
 		r.inner = c.pgx.SendBatch(st.Context(), &r.bare)
@@ -116,6 +121,10 @@ func (b *batch) QueryRow() pgx.Row {
 	return (*row)(c)
 }
 
+// errCallback fails the unit in place of a callback's own error, which may be a
+// conflict or the like from some other connection.
+var errCallback = errors.New("a callback of the batch failed")
+
 // Close runs the callbacks of the results not yet read, as pgx does.
 func (b *batch) Close() error {
 	if b.st == nil {
@@ -133,11 +142,12 @@ func (b *batch) Close() error {
 	if failed != nil {
 		b.refusal.Store(&failed)
 		if !errors.Is(failed, pgx.ErrNoRows) {
-			_, _ = b.st.Read(func() (bool, error) { return false, failed })
+			_, _ = b.st.Read(func() (bool, error) { return false, errCallback })
 		}
 	}
 	err := b.st.Close()
-	if first := b.refusal.Load(); first != nil && (err == nil || errors.Is(*first, err)) {
+	//nolint:errorlint // wrapped, it is a stop's error, which comes first
+	if first := b.refusal.Load(); first != nil && (err == nil || err == errCallback || errors.Is(*first, err)) {
 		return *first
 	}
 	return err

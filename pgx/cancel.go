@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"slices"
 
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"github.com/txbound/txbound/txn/driver"
@@ -44,7 +44,7 @@ func (c *conn) Cancel(ctx context.Context) error {
 	spare := context.AfterFunc(ctx, func() { _ = socket.Close() })
 	defer spare()
 
-	line, err := c.secure(ctx, socket, info.Host)
+	line, err := c.secure(ctx, socket, c.tlsConfig(info))
 	if err != nil {
 		return fmt.Errorf("starting TLS for a cancel request: %w", err)
 	}
@@ -58,9 +58,8 @@ func (c *conn) Cancel(ctx context.Context) error {
 	return nil
 }
 
-// secure starts TLS on socket if the connection to be cancelled uses it.
-func (c *conn) secure(ctx context.Context, socket net.Conn, host string) (net.Conn, error) {
-	config := c.tlsConfig(host)
+// secure starts TLS on socket, unless config is nil.
+func (c *conn) secure(ctx context.Context, socket net.Conn, config *tls.Config) (net.Conn, error) {
 	if config == nil {
 		return socket, nil
 	}
@@ -82,39 +81,23 @@ func (c *conn) secure(ctx context.Context, socket net.Conn, host string) (net.Co
 }
 
 // tlsConfig returns the settings that the connection was secured with, or nil.
-func (c *conn) tlsConfig(host string) *tls.Config {
-	secured := false
-	for layer := range c.layers {
-		_, is := layer.(*tls.Conn)
-		secured = secured || is
-	}
-	if !secured {
+func (c *conn) tlsConfig(info pgconn.ConnectionInfo) *tls.Config {
+	if info.TLS == nil {
 		return nil
 	}
-	if c.config.Host == host && c.config.TLSConfig != nil {
-		return c.config.TLSConfig
-	}
 	for _, fallback := range c.config.Fallbacks {
-		if fallback.Host == host && fallback.TLSConfig != nil {
+		if fallback.Host == info.Host && fallback.TLSConfig != nil {
 			return fallback.TLSConfig
 		}
 	}
-	return nil
+	return c.config.TLSConfig
 }
 
-// layers yields the connection that pgx uses and each one under it.
-func (c *conn) layers(yield func(net.Conn) bool) {
-	for layer := c.pg.Conn(); yield(layer); {
-		wrapper, ok := layer.(interface{ NetConn() net.Conn })
-		if !ok {
-			return
-		}
-		layer = wrapper.NetConn()
-	}
-}
-
-// Kill closes the lowest layer: closing TLS writes first, which could block.
+// Kill closes the socket under TLS, since closing TLS writes first and could block.
 func (c *conn) Kill() {
-	layers := slices.Collect(c.layers)
-	_ = layers[len(layers)-1].Close()
+	socket := c.pg.Conn()
+	if secured, ok := socket.(*tls.Conn); ok {
+		socket = secured.NetConn()
+	}
+	_ = socket.Close()
 }

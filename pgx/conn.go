@@ -47,8 +47,7 @@ type lease struct {
 }
 
 func newConn(c *pgx.Conn) *conn {
-	w, _ := c.PgConn().Conn().(*wire)
-	return &conn{pgx: c, pg: c.PgConn(), config: c.Config(), wire: w}
+	return &conn{pgx: c, pg: c.PgConn(), config: c.Config(), wire: wireOf(c.PgConn())}
 }
 
 func connOf(st *txn.Statement) *conn { return st.Conn().(*conn) }
@@ -74,37 +73,6 @@ func ready(st *txn.Statement, sql string) (*conn, error) {
 // scan refuses SQL that would end the transaction.
 func (c *conn) scan(sql string) (sqlscan.Info, error) {
 	return sqlscan.Dialect{BackslashEscapes: c.pg.ParameterStatus("standard_conforming_strings") == "off"}.Scan(sql)
-}
-
-// precede sees to it that what the next statement depends on (BEGIN, its limit,
-// queued writes) reaches the server first: in the same write if it can.
-func (c *conn) precede(ctx context.Context, deadline time.Time) error {
-	if err := c.plan(ctx, deadline, statementTimeout); err != nil || c.flight.empty() {
-		return err
-	}
-	if c.wire == nil {
-		return c.trip(ctx)
-	}
-	c.wire.carry(&c.flight)
-	c.riding = true
-	return nil
-}
-
-// arrive accounts for a flight that rode with a pgx call, which came to err.
-func (c *conn) arrive(ctx context.Context, err error) error {
-	if !c.riding {
-		return err
-	}
-	c.riding = false
-	sent, rescued := c.wire.collect()
-	c.dirty = c.dirty || sent
-	// PgBouncer 1.18 still expects an answer to the query that was skipped, and
-	// would tie its server connection to this client for good.
-	c.spoiled = c.spoiled || rescued && c.server.pooled
-	if !sent && err == nil {
-		return c.trip(ctx) // pgx had nothing to send
-	}
-	return c.land(err)
 }
 
 func (c *conn) Finish(ctx context.Context, err error) error {
@@ -172,6 +140,9 @@ func (c *conn) Commit(ctx context.Context) (known bool, err error) {
 	// constraint's wait for a lock obeys lock_timeout.
 	if err := c.plan(ctx, c.tx.Deadline, lockTimeout); err != nil {
 		return true, err
+	}
+	if c.server.muted { // only a warning tells that the commit is not replicated
+		c.flight.command("SET LOCAL client_min_messages = warning")
 	}
 	c.flight.command("COMMIT")
 	steps := len(c.flight.steps)

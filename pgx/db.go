@@ -10,7 +10,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"net"
 	"strings"
 	"time"
 
@@ -62,18 +61,9 @@ func Open(ctx context.Context, dsn string, cfg txn.Config) (*DB, error) {
 // Configure lets BEGIN, the limits and queued writes travel with the statement
 // that follows them. Without it they take round trips of their own; the
 // guarantees are the same. Call it last, before the pool is made: it wraps
-// ConnConfig.AfterNetConnect. The pool stays fit for any other use.
+// ConnConfig.BuildFrontend. The pool stays fit for any other use.
 func Configure(config *pgxpool.Config) {
-	inner := config.ConnConfig.AfterNetConnect
-	config.ConnConfig.AfterNetConnect = func(ctx context.Context, c *pgconn.Config, conn net.Conn) (net.Conn, error) {
-		if inner != nil {
-			var err error
-			if conn, err = inner(ctx, c, conn); err != nil {
-				return nil, err
-			}
-		}
-		return &wire{Conn: conn}, nil
-	}
+	config.ConnConfig.BuildFrontend = wired(config.ConnConfig.BuildFrontend)
 }
 
 // New returns a DB on any pool. See [Configure] to save round trips.

@@ -346,3 +346,10 @@ func TestTimeoutNeverLooksLikeACancellation(t *testing.T) {
 	require.ErrorIs(t, err, assert.AnError)
 	require.NotErrorIs(t, err, context.Canceled)
 }
+
+func TestConfiguredPoolKeepsChannelBinding(t *testing.T) {
+	t.Parallel()
+	db, err := pgxtx.Open(t.Context(), testsupport.Postgres(t).TLSDSN()+"&channel_binding=require", txn.Config{})
+	require.NoError(t, err)
+	db.Close()
+}

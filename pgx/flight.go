@@ -1,10 +1,8 @@
 package pgxtx
 
 import (
-	"context"
 	"encoding/binary"
 	"strconv"
-	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
@@ -21,6 +19,7 @@ type flight struct {
 
 	done    int  // how many steps the server has completed
 	failed  bool // the next one got an error
+	queued  bool // it carries the queue
 	tracing bool // keep tags
 	tags    []string
 }
@@ -97,80 +96,3 @@ func (f *flight) complete(tag []byte) {
 func (f *flight) Encode(dst []byte) ([]byte, error) { return append(dst, f.buf...), nil }
 func (*flight) Decode([]byte) error                 { return nil }
 func (*flight) Frontend()                           {}
-
-// trip sends the flight by itself.
-func (c *conn) trip(ctx context.Context) error {
-	_, err := c.exchange(ctx)
-	return c.land(err)
-}
-
-// A reply is what the server said to a trip.
-type reply struct {
-	ready        bool // it answered in full
-	committed    bool // it gave the COMMIT tag
-	unreplicated bool // it warned that it had stopped waiting for a standby
-}
-
-// exchange sends the flight with a Sync and reads the reply. The error is the
-// first that the server sent, or else the connection's.
-func (c *conn) exchange(ctx context.Context) (r reply, err error) {
-	f := &c.flight
-	f.buf, c.dirty = append(f.buf, syncMessage...), true
-
-	// A pipeline is pgconn's way to write while it reads in the background, which
-	// keeps a large flight from deadlocking against its own replies.
-	p := c.pg.StartPipeline(ctx)
-	if !c.pg.IsClosed() {
-		c.pg.Frontend().Send(f)
-	}
-	err = p.Flush()
-	if closeErr := p.Close(); err == nil {
-		err = closeErr
-	}
-	if err != nil {
-		c.spoiled = true
-		return r, err
-	}
-
-	for !r.ready {
-		msg, readErr := c.pg.ReceiveMessage(ctx)
-		if readErr != nil {
-			if c.spoiled = true; err == nil {
-				err = readErr
-			}
-			break
-		}
-		switch msg := msg.(type) {
-		case *pgproto3.CommandComplete:
-			r.committed = string(msg.CommandTag) == "COMMIT"
-			f.complete(msg.CommandTag)
-		case *pgproto3.EmptyQueryResponse:
-			f.complete(nil)
-		case *pgproto3.NoticeResponse:
-			r.unreplicated = r.unreplicated || msg.Routine == "SyncRepWaitForLSN"
-		case *pgproto3.ErrorResponse:
-			if err == nil {
-				err, f.failed = pgconn.ErrorResponseToPgError(msg), true
-			}
-		case *pgproto3.ReadyForQuery:
-			// One that comes early was left unread by a failed PgConn.Deallocate.
-			r.ready = f.failed || f.done >= len(f.steps)
-			c.dirty = !r.ready || msg.TxStatus != idle
-		}
-	}
-	return r, err
-}
-
-// land accounts for a flight that is over, whose trip or pgx call came to err.
-func (c *conn) land(err error) error {
-	f := &c.flight
-	defer f.reset()
-	c.begun = c.begun || f.done > 0 // BEGIN, if it is owed, is the first step
-	if f.done < len(f.steps) {
-		c.limitFor = time.Time{}
-	}
-	if f.failed && sqlState(err) == unknownPreparedStatement {
-		c.spoiled = true // ours were dropped behind pgx's back
-	}
-	return c.landQueue(err)
-}

@@ -33,11 +33,13 @@ const (
 // A server is what a connection was like before its first unit.
 type server struct {
 	limits map[string]int64 // 0 is no limit; a setting that the server lacks is absent
+	muted  bool             // it sends no warnings
 	pooled bool             // a pooler stands in between
 }
 
 const inspectSQL = `SELECT name, setting FROM pg_catalog.pg_settings WHERE name IN
 ('statement_timeout', 'lock_timeout', 'idle_in_transaction_session_timeout', 'tcp_user_timeout', 'transaction_timeout')
+UNION ALL SELECT 'muted', (pg_catalog.current_setting('client_min_messages') = 'error')::int::text
 UNION ALL SELECT 'pid', pg_catalog.pg_backend_pid()::text`
 
 // inspect reads the connection's own limits, which SET LOCAL would otherwise
@@ -55,7 +57,7 @@ func (c *conn) inspect(ctx context.Context) error {
 		}
 		limits[string(row[0])] = n
 	}
-	c.server = &server{limits: limits, pooled: limits["pid"] != int64(c.pg.PID())}
+	c.server = &server{limits: limits, muted: limits["muted"] == 1, pooled: limits["pid"] != int64(c.pg.PID())}
 	return nil
 }
 

@@ -143,6 +143,7 @@ func (q *queue) add(conn *pgx.Conn, sd *pgconn.StatementDescription, sql string,
 // The last one sets the given setting, if any.
 func (c *conn) planQueue(deadline time.Time, setting string) {
 	f, q := &c.flight, &c.queue
+	f.queued = true
 	start := 0
 	for i, w := range q.writes {
 		if i > 0 {
@@ -164,7 +165,7 @@ func (c *conn) planQueue(deadline time.Time, setting string) {
 // write is to blame, the error that it returns says so.
 func (c *conn) landQueue(err error) error {
 	f, q := &c.flight, &c.queue
-	if len(q.writes) == 0 {
+	if !f.queued {
 		return err
 	}
 	defer q.clear()
@@ -209,6 +210,18 @@ func (c *conn) traceQueue(err error) {
 	tracer.TraceBatchEnd(q.ctx, c.pgx, pgx.TraceBatchEndData{Err: batchErr})
 }
 
+type writeError struct {
+	sql string
+	err error
+}
+
+func (e *writeError) Error() string { return fmt.Sprintf("queued write %.500q: %v", e.sql, e.err) }
+func (e *writeError) Unwrap() error { return e.err }
+
+// failedWrite blames err on a queued write, unless an earlier one has the blame.
 func failedWrite(sql string, err error) error {
-	return fmt.Errorf("queued write %.500q: %w", sql, err)
+	if errors.As(err, new(*writeError)) {
+		return err
+	}
+	return &writeError{sql, err}
 }

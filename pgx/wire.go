@@ -2,20 +2,26 @@ package pgxtx
 
 import (
 	"encoding/binary"
-	"net"
+	"io"
+	"runtime"
 	"sync"
+	"weak"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
 )
 
-// A wire lies between pgx and the socket, above TLS. It puts a flight in front
+// A wire lies between pgx's frontend and the socket. It puts a flight in front
 // of the next thing that pgx writes, and takes the flight's replies out of what
 // pgx reads, so that pgx makes its own call unchanged and no trip is added.
 //
 // An error is let through, and becomes that of pgx's call, which the server
 // skipped. So are notices, notifications and parameter changes.
 type wire struct {
-	net.Conn
+	in  io.Reader
+	out io.Writer
 
-	mu      sync.Mutex // pgx may read on a background goroutine
+	mu      sync.Mutex // during a copy, pgx reads and writes on other goroutines
 	flight  *flight    // nil unless one is waiting or under way
 	sent    bool
 	simple  bool // it went ahead of a simple query, which has no Sync
@@ -30,8 +36,29 @@ type wire struct {
 	tag    []byte
 }
 
-// NetConn returns the connection underneath, as [crypto/tls.Conn] does.
-func (w *wire) NetConn() net.Conn { return w.Conn }
+// wires finds a frontend's wire, for as long as the frontend lives. Wrapping the
+// net.Conn instead would need no such thing, but would hide TLS from pgx and so
+// turn off SCRAM's channel binding.
+var wires sync.Map // weak.Pointer[pgproto3.Frontend] to *wire
+
+// wired returns build with a wire under each frontend.
+func wired(build pgconn.BuildFrontendFunc) pgconn.BuildFrontendFunc {
+	return func(in io.Reader, out io.Writer) *pgproto3.Frontend {
+		w := &wire{in: in, out: out}
+		frontend := build(w, w)
+		key := weak.Make(frontend)
+		wires.Store(key, w)
+		runtime.AddCleanup(frontend, func(key weak.Pointer[pgproto3.Frontend]) { wires.Delete(key) }, key)
+		return frontend
+	}
+}
+
+// wireOf returns pg's wire, or nil if its pool was not configured.
+func wireOf(pg *pgconn.PgConn) *wire {
+	found, _ := wires.Load(weak.Make(pg.Frontend()))
+	w, _ := found.(*wire)
+	return w
+}
 
 // carry lends f to the wire until collect.
 func (w *wire) carry(f *flight) {
@@ -59,7 +86,7 @@ func (w *wire) Write(p []byte) (int, error) {
 	f := w.flight
 	if f == nil || w.sent || len(p) == 0 {
 		w.mu.Unlock()
-		return w.Conn.Write(p)
+		return w.out.Write(p)
 	}
 	// One write, so that a Sync from Read cannot come between the two parts.
 	ahead := len(f.buf)
@@ -68,16 +95,16 @@ func (w *wire) Write(p []byte) (int, error) {
 	w.sent, w.simple = true, p[0] == 'Q'
 	w.mu.Unlock()
 
-	n, err := w.Conn.Write(buf)
+	n, err := w.out.Write(buf)
 	return max(n-ahead, 0), err
 }
 
 func (w *wire) Read(p []byte) (int, error) {
 	for {
-		read, err := w.Conn.Read(p)
+		read, err := w.in.Read(p)
 		n, stalled := w.filter(p[:read])
 		if stalled && err == nil {
-			_, err = w.Conn.Write(syncMessage)
+			_, err = w.out.Write(syncMessage)
 		}
 		if n > 0 || read == 0 || err != nil {
 			return n, err

@@ -22,7 +22,8 @@ type Config struct {
 	Margin time.Duration
 
 	// Grace is how long stopping or committing may run past the deadline before
-	// the connection is ended. The default is 1 s, the limit 1 h.
+	// the connection is ended. It also bounds the ROLLBACK of a unit that fails
+	// early, and each hook. The default is 1 s, the limit 1 h.
 	Grace time.Duration
 
 	// Start is called as each outermost unit begins. The unit and Observe get

@@ -13,6 +13,10 @@ import (
 
 // A Statement is an adapter's exclusive use of a unit's connection, from when
 // it sends something until it has read the last result.
+//
+// It is sending while [Engine.Do] runs, then open if it kept results, and then
+// ended. The reader ends it through step, or the engine through abort; both
+// come to end.
 type Statement struct {
 	unit     *Unit
 	ctx      calm // its values field is the statement's own context
@@ -61,7 +65,7 @@ func (u *Unit) doAlone(send func(*Statement) error) (st *Statement, err error) {
 		}
 		st.mu.Lock()
 		st.own = true
-		if _, err = st.unlock(); err != nil {
+		if _, err = st.unlockAndConclude(); err != nil {
 			st = nil
 		}
 	}()
@@ -167,9 +171,9 @@ func (st *Statement) abort(why error) {
 	}
 }
 
-// unlock releases st.mu and returns the statement's state. If that ends a unit
+// unlockAndConclude releases st.mu and returns the statement's state. If that ends a unit
 // begun for this statement alone, the error is the unit's.
-func (st *Statement) unlock() (ended bool, err error) {
+func (st *Statement) unlockAndConclude() (ended bool, err error) {
 	ended, err = st.ended, st.err
 	last := ended && st.own
 	st.own = st.own && !ended
@@ -222,7 +226,7 @@ func (st *Statement) Read(step func() (more bool, err error)) (open bool, err er
 		st.mu.Unlock()
 		return true, nil
 	}
-	_, err = st.unlock()
+	_, err = st.unlockAndConclude()
 	return false, err
 }
 
@@ -233,7 +237,7 @@ func (st *Statement) step(step func() (bool, error)) {
 		if !returned { // the user's Scanner or tracer panicked
 			_ = st.results.Close()
 			st.end(errAbandoned)
-			_, _ = st.unlock()
+			_, _ = st.unlockAndConclude()
 		}
 	}()
 	more, err := step()

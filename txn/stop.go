@@ -172,6 +172,7 @@ func (u *Unit) unwind() {
 
 	if u.parent != nil {
 		fence()
+		spare() // a large undo has the outer unit's time, whose stop bounds it
 		u.rollBackSavepoint()
 		return
 	}
@@ -216,10 +217,10 @@ func (t *tx) cancelUntil(ctx context.Context, st *Statement, ended <-chan struct
 
 		err := t.conn.Cancel(ctx)
 		t.mu.Lock()
-		if t.cancelErr == nil || err == nil && !t.killed {
+		if t.cancelErr == nil || err == nil && !t.unfit {
 			t.cancelErr = err
 		}
-		t.killed = t.killed || errors.Is(err, driver.ErrCancelInDoubt)
+		t.unfit = t.unfit || errors.Is(err, driver.ErrCancelInDoubt)
 		t.mu.Unlock()
 	}
 }
@@ -236,7 +237,7 @@ func (t *tx) rollBack(began time.Time, fence func()) {
 	}
 	t.mu.Lock()
 	t.notePartial(err)
-	t.killed = t.killed || err != nil
+	t.unfit = t.unfit || err != nil
 	t.unwound = closed.Sub(began)
 	t.mu.Unlock()
 	t.release(closed)
@@ -246,7 +247,7 @@ func (t *tx) rollBack(began time.Time, fence func()) {
 func (u *Unit) rollBackSavepoint() {
 	t := u.tx
 	t.mu.Lock()
-	needed, unfit := u.parent.frame.cause == nil, t.killed
+	needed, unfit := u.parent.frame.cause == nil, t.unfit
 	t.mu.Unlock()
 	if !needed {
 		return // the outer frame's rollback will cover it

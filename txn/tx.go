@@ -35,7 +35,7 @@ type tx struct {
 	conflict bool   // the first failure of the root was a serialization failure or deadlock
 	partial  *Error // set if a statement committed behind our back; outranks any other error
 	once     onceState
-	killed   bool // the connection was ended, or must not be used again
+	unfit    bool // the connection must not be used again
 	released bool
 	stuck    *time.Timer
 
@@ -101,7 +101,7 @@ func (t *tx) commit() (Outcome, error) {
 
 	t.mu.Lock()
 	t.inDatabase += now.Sub(sent)
-	t.killed = t.killed || !known
+	t.unfit = t.unfit || !known
 	t.conflict = known && err != nil && c.engine.pool.Conflict(err)
 	t.mu.Unlock()
 
@@ -126,7 +126,7 @@ func (t *tx) kill() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if !t.released {
-		t.killed = true
+		t.unfit = true
 		t.conn.Kill()
 	}
 }
@@ -135,7 +135,7 @@ func (t *tx) kill() {
 func (t *tx) release(closed time.Time) {
 	t.mu.Lock()
 	t.released = true
-	reuse := !t.killed
+	reuse := !t.unfit
 	if !t.opened.IsZero() {
 		t.open = closed.Sub(t.opened)
 	}

@@ -142,8 +142,8 @@ func (u *Unit) verdict(err error) error {
 // cancellation. The caller holds tx.mu.
 func (u *Unit) stopped() bool { return u.outcome == TimedOut || u.outcome == Canceled }
 
-// doom fails u's frame, which is rolled back when its callback returns. The
-// caller holds tx.mu.
+// doom fails u's frame but, unlike stop, leaves its context alone: the rollback
+// waits for the callback to return. The caller holds tx.mu.
 func (u *Unit) doom(cause error) { u.frame.fail(RolledBack, u.error(cause)) }
 
 // fail records the first failure of frame u and of the frames open inside it.

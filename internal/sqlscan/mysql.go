@@ -37,7 +37,10 @@ func (s *scanner) mysqlCommand() (class, error) {
 	var buf keywordBuffer
 	first := s.tok.upper(&buf)
 	switch {
-	case s.isQuery(first), s.tok.is("DO"):
+	case s.tok.is("DO"):
+		s.info.HidesErrors = s.info.HidesErrors || s.MariaDB
+		return plain, nil
+	case s.isQuery(first):
 		return plain, nil
 	case s.tok.is("CALL"):
 		s.info.Opaque = true

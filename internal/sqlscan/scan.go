@@ -47,6 +47,9 @@ type Info struct {
 	// not known to be harmless, and whatever follows a change of sql_mode or
 	// character set. Such text may also change the session without showing it.
 	Opaque bool
+	// HidesErrors is set for MariaDB's DO, which reports success even after a
+	// deadlock has rolled the transaction back.
+	HidesErrors bool
 	// Session is set on MySQL when a statement changes how later text is read or
 	// resolved: USE, or SET of sql_mode, a character set or the connection's collation.
 	Session bool

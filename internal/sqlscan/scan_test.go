@@ -40,7 +40,9 @@ func TestAcceptedTextIsDescribedWithoutAllocating(t *testing.T) {
 			}
 			info, err := d.Scan(c.sql)
 			if assert.NoError(t, err, "%q in %+v", c.sql, d) {
-				assert.Equal(t, c.info, info, "%q in %+v", c.sql, d)
+				want := c.info
+				want.HidesErrors = d.MariaDB && regexp.MustCompile(`(^|; |BEGIN )DO `).MatchString(c.sql)
+				assert.Equal(t, want, info, "%q in %+v", c.sql, d)
 				assert.Zero(t, testing.AllocsPerRun(20, func() { _, _ = d.Scan(c.sql) }), c.sql)
 			}
 		}

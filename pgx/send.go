@@ -1,0 +1,122 @@
+package pgxtx
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
+)
+
+// A planned flight goes one of two ways, and both end in land:
+//
+//	with a pgx call:  precede, pgx's own call, arrive
+//	by itself:        trip
+
+// precede sees to it that what the next statement depends on (BEGIN, its limit,
+// queued writes) reaches the server first: in the same write if it can.
+func (c *conn) precede(ctx context.Context, deadline time.Time) error {
+	if err := c.plan(ctx, deadline, statementTimeout); err != nil || c.flight.empty() {
+		return err
+	}
+	if c.wire == nil {
+		return c.trip(ctx)
+	}
+	c.wire.carry(&c.flight)
+	c.riding = true
+	return nil
+}
+
+// arrive accounts for a flight that rode with a pgx call, which came to err.
+func (c *conn) arrive(ctx context.Context, err error) error {
+	if !c.riding {
+		return err
+	}
+	c.riding = false
+	sent, rescued := c.wire.collect()
+	c.dirty = c.dirty || sent
+	// PgBouncer 1.18 still expects an answer to the query that was skipped, and
+	// would tie its server connection to this client for good.
+	c.spoiled = c.spoiled || rescued && c.server.pooled
+	if !sent && err == nil {
+		return c.trip(ctx) // pgx had nothing to send
+	}
+	return c.land(err)
+}
+
+// trip sends the flight by itself.
+func (c *conn) trip(ctx context.Context) error {
+	_, err := c.exchange(ctx)
+	return c.land(err)
+}
+
+// A reply is what the server said to a trip.
+type reply struct {
+	ready        bool // it answered in full
+	committed    bool // it gave the COMMIT tag
+	unreplicated bool // it warned that it had stopped waiting for a standby
+}
+
+// exchange sends the flight with a Sync and reads the reply. The error is the
+// first that the server sent, or else the connection's.
+func (c *conn) exchange(ctx context.Context) (r reply, err error) {
+	f := &c.flight
+	f.buf, c.dirty = append(f.buf, syncMessage...), true
+
+	// A pipeline is pgconn's way to write while it reads in the background, which
+	// keeps a large flight from deadlocking against its own replies.
+	p := c.pg.StartPipeline(ctx)
+	if !c.pg.IsClosed() {
+		c.pg.Frontend().Send(f)
+	}
+	err = p.Flush()
+	if closeErr := p.Close(); err == nil {
+		err = closeErr
+	}
+	if err != nil {
+		c.spoiled = true
+		return r, err
+	}
+
+	for !r.ready {
+		msg, readErr := c.pg.ReceiveMessage(ctx)
+		if readErr != nil {
+			if c.spoiled = true; err == nil {
+				err = readErr
+			}
+			break
+		}
+		switch msg := msg.(type) {
+		case *pgproto3.CommandComplete:
+			r.committed = string(msg.CommandTag) == "COMMIT"
+			f.complete(msg.CommandTag)
+		case *pgproto3.EmptyQueryResponse:
+			f.complete(nil)
+		case *pgproto3.NoticeResponse:
+			r.unreplicated = r.unreplicated || msg.Routine == "SyncRepWaitForLSN"
+		case *pgproto3.ErrorResponse:
+			if err == nil {
+				err, f.failed = pgconn.ErrorResponseToPgError(msg), true
+			}
+		case *pgproto3.ReadyForQuery:
+			// One that comes early was left unread by a failed PgConn.Deallocate.
+			r.ready = f.failed || f.done >= len(f.steps)
+			c.dirty = !r.ready || msg.TxStatus != idle
+		}
+	}
+	return r, err
+}
+
+// land accounts for a flight that is over, whose trip or pgx call came to err.
+func (c *conn) land(err error) error {
+	f := &c.flight
+	defer f.reset()
+	c.begun = c.begun || f.done > 0 // BEGIN, if it is owed, is the first step
+	if f.done < len(f.steps) {
+		c.limitFor = time.Time{}
+	}
+	if f.failed && sqlState(err) == unknownPreparedStatement {
+		c.spoiled = true // ours were dropped behind pgx's back
+	}
+	return c.landQueue(err)
+}
