@@ -1,0 +1,146 @@
+// Package txnotel gives each outermost unit an OpenTelemetry span, and records
+// metrics by unit name.
+//
+// Keys, arguments and error texts are never recorded: a server's message can
+// quote the row that it refused.
+package txnotel
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/metric"
+	semconv "go.opentelemetry.io/otel/semconv/v1.43.0"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/txbound/txbound/txn"
+)
+
+const scope = "github.com/txbound/txbound/txn/txnotel"
+
+const (
+	nameKey     = attribute.Key("txbound.unit.name")
+	outcomeKey  = attribute.Key("txbound.unit.outcome")
+	phaseKey    = attribute.Key("txbound.unit.phase")
+	attemptsKey = attribute.Key("txbound.unit.attempts")
+	budgetKey   = attribute.Key("txbound.unit.budget")
+	poolWaitKey = attribute.Key("txbound.unit.pool_wait")
+	holdKey     = attribute.Key(holdName)
+	unwindKey   = attribute.Key(unwindName)
+	connLostKey = attribute.Key("txbound.unit.connection_lost")
+)
+
+// Options describes the database and says where its telemetry goes. The zero
+// value is ready.
+type Options struct {
+	// System is db.system.name: "postgresql", "mysql" or "mariadb". The default
+	// is "other_sql".
+	System string
+
+	// Pool is db.client.connection.pool.name, which tells apart the databases of
+	// one process, such as a primary and its replica. The default is System.
+	Pool string
+
+	// Attributes, such as db.namespace and server.address, are added to every
+	// span and measurement.
+	Attributes []attribute.KeyValue
+
+	// TracerProvider and MeterProvider default to the global ones.
+	TracerProvider trace.TracerProvider
+	MeterProvider  metric.MeterProvider
+}
+
+// Instrument returns cfg with spans and metrics added. The Start and Observe
+// that cfg already has are still called, while the unit's span is open. It fails
+// only if the MeterProvider refuses an instrument.
+func Instrument(cfg txn.Config, opts Options) (txn.Config, error) {
+	meter := cmp.Or(opts.MeterProvider, otel.GetMeterProvider()).Meter(scope, metric.WithSchemaURL(semconv.SchemaURL))
+	m, err := newMetrics(meter)
+	if err != nil {
+		return cfg, fmt.Errorf("txnotel: %w", err)
+	}
+	system := cmp.Or(opts.System, semconv.DBSystemNameOtherSQL.Value.AsString())
+	o := &observer{
+		inner:   cfg,
+		tracer:  cmp.Or(opts.TracerProvider, otel.GetTracerProvider()).Tracer(scope, trace.WithSchemaURL(semconv.SchemaURL)),
+		metrics: m,
+		common: slices.Concat([]attribute.KeyValue{
+			semconv.DBSystemNameKey.String(system),
+			semconv.DBClientConnectionPoolName(cmp.Or(opts.Pool, system)),
+		}, opts.Attributes),
+	}
+	cfg.Start, cfg.Observe = o.start, o.observe
+	return cfg, nil
+}
+
+// An observer is also the context key of its span, since the inner Start may
+// make another span the current one.
+type observer struct {
+	inner   txn.Config
+	tracer  trace.Tracer
+	metrics *metrics
+	common  []attribute.KeyValue
+}
+
+func (o *observer) start(ctx context.Context, spec txn.Spec) context.Context {
+	// The span is internal, not a client's: its children are the calls to the server.
+	ctx, span := o.tracer.Start(ctx, cmp.Or(spec.Name, "unit"),
+		trace.WithAttributes(slices.Concat(o.common, []attribute.KeyValue{nameKey.String(spec.Name)})...))
+	ctx = context.WithValue(ctx, o, span)
+	if o.inner.Start != nil {
+		ctx = o.inner.Start(ctx, spec)
+	}
+	return ctx
+}
+
+func (o *observer) observe(ctx context.Context, r txn.Report) {
+	defer o.record(ctx, r) // even if the inner observer panics
+	if o.inner.Observe != nil {
+		o.inner.Observe(ctx, r)
+	}
+}
+
+func (o *observer) record(ctx context.Context, r txn.Report) {
+	o.metrics.record(ctx, r, o.common)
+	span, ok := ctx.Value(o).(trace.Span)
+	switch {
+	case !ok:
+	case r.Outcome == txn.Stuck: // the final report is yet to come
+		span.AddEvent("txbound.unit.stuck")
+	default:
+		if span.IsRecording() {
+			describe(span, r)
+		}
+		span.End()
+	}
+}
+
+func describe(span trace.Span, r txn.Report) {
+	span.SetAttributes(
+		outcomeKey.String(string(r.Outcome)),
+		attemptsKey.Int(r.Attempts),
+		budgetKey.Float64(r.Budget.Seconds()),
+		poolWaitKey.Float64(r.PoolWait.Seconds()),
+		holdKey.Float64(r.Open.Seconds()),
+		unwindKey.Float64(r.Unwind.Seconds()),
+		connLostKey.Bool(r.ConnLost),
+	)
+	if r.Outcome == txn.Committed {
+		return
+	}
+	span.SetStatus(codes.Error, string(r.Outcome))
+	span.SetAttributes(semconv.ErrorTypeKey.String(string(r.Outcome)))
+	if failure, ok := errors.AsType[*txn.Error](r.Err); ok {
+		span.SetAttributes(phaseKey.String(string(failure.Phase)))
+	}
+	var refusal interface{ SQLState() string }
+	if errors.As(r.Err, &refusal) {
+		span.SetAttributes(semconv.DBResponseStatusCode(refusal.SQLState()))
+	}
+}
