@@ -48,7 +48,8 @@ type entry struct {
 type client struct {
 	txn.Runner
 	poolSize       int
-	post, queue    func(context.Context, entry) error
+	exec, queue    func(ctx context.Context, sql string, args ...any) error // queue is nil if the adapter has none
+	postSQL        [2]string                                                // for one entry, and for two
 	sleep          func(context.Context, time.Duration) (interrupted bool, err error)
 	createKeyTable func(context.Context) error
 	close          func()
@@ -67,8 +68,6 @@ func openClient(kind testsupport.Kind, a adapter, dsn string) (*client, error) {
 
 func openPostgres(a adapter, dsn string, cfg txn.Config) (*client, error) {
 	const (
-		poolSize    = 2
-		postSQL     = "INSERT INTO entries VALUES ($1, $2, $3, $4)"
 		sleepSQL    = "SELECT false FROM pg_sleep($1)"
 		settingsSQL = `SELECT string_agg(name || '=' || setting, ' ' ORDER BY name) FROM pg_settings
 			WHERE name LIKE '%timeout' OR name LIKE '%transaction%'`
@@ -77,7 +76,11 @@ func openPostgres(a adapter, dsn string, cfg txn.Config) (*client, error) {
 	if err != nil {
 		return nil, err
 	}
-	config.MaxConns = poolSize
+	poolSize := 2
+	if a == configured {
+		poolSize = 6 // the usual route, and the cheapest, gets the most units
+	}
+	config.MaxConns = int32(poolSize)
 	if a == bounced {
 		config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec
 	}
@@ -95,6 +98,7 @@ func openPostgres(a adapter, dsn string, cfg txn.Config) (*client, error) {
 	}
 
 	c := &client{Runner: db, poolSize: poolSize, createKeyTable: db.CreateKeyTable, close: db.Close}
+	c.postSQL = postSQL("($1, $2, $3, $4)", "($5, $6, $7, $8)")
 	c.borrow = func(ctx context.Context) (settings string, release func(), err error) {
 		conn, err := pool.Acquire(ctx)
 		if err != nil {
@@ -104,16 +108,14 @@ func openPostgres(a adapter, dsn string, cfg txn.Config) (*client, error) {
 		return settings, conn.Release, err
 	}
 	if a == standard {
-		c.useSQL(db.SQL(), postSQL, sleepSQL)
+		c.useSQL(db.SQL(), sleepSQL)
 		return c, nil
 	}
-	c.post = func(ctx context.Context, e entry) error {
-		_, err := db.Exec(ctx, postSQL, e.unit, e.leg, e.account, e.amount)
+	c.exec = func(ctx context.Context, sql string, args ...any) error {
+		_, err := db.Exec(ctx, sql, args...)
 		return err
 	}
-	c.queue = func(ctx context.Context, e entry) error {
-		return db.Queue(ctx, postSQL, e.unit, e.leg, e.account, e.amount)
-	}
+	c.queue = db.Queue
 	c.sleep = func(ctx context.Context, d time.Duration) (interrupted bool, err error) {
 		err = db.QueryRow(ctx, sleepSQL, d.Seconds()).Scan(&interrupted)
 		return interrupted, err
@@ -122,7 +124,7 @@ func openPostgres(a adapter, dsn string, cfg txn.Config) (*client, error) {
 }
 
 func openMySQL(kind testsupport.Kind, dsn string, cfg txn.Config) (*client, error) {
-	const poolSize = 4
+	const poolSize = 3
 	own := "@@max_execution_time, @@transaction_isolation, @@transaction_read_only"
 	if kind == testsupport.MariaDB1011 {
 		own = "@@max_statement_time, @@idle_transaction_timeout, @@tx_isolation, @@in_transaction"
@@ -143,9 +145,27 @@ func openMySQL(kind testsupport.Kind, dsn string, cfg txn.Config) (*client, erro
 		err = conn.QueryRowContext(ctx, settingsSQL).Scan(&settings)
 		return settings, func() { _ = conn.Close() }, err
 	}
-	// An interrupted SLEEP may return 1 rather than fail.
-	c.useSQL(db, "INSERT INTO entries VALUES (?, ?, ?, ?)", "SELECT SLEEP(?)")
+	c.postSQL = postSQL("(?, ?, ?, ?)", "(?, ?, ?, ?)")
+	c.useSQL(db, "SELECT SLEEP(?)") // when interrupted, it may return 1 rather than fail
 	return c, nil
+}
+
+func postSQL(first, second string) [2]string {
+	one := "INSERT INTO entries VALUES " + first
+	return [2]string{one, one + ", " + second}
+}
+
+// post writes one or two entries in one statement.
+func (c *client) post(ctx context.Context, queue bool, entries ...entry) error {
+	var args []any
+	for _, e := range entries {
+		args = append(args, e.unit, e.leg, e.account, e.amount)
+	}
+	send := c.exec
+	if queue && c.queue != nil {
+		send = c.queue
+	}
+	return send(ctx, c.postSQL[len(entries)-1], args...)
 }
 
 type sqlDB interface {
@@ -153,12 +173,11 @@ type sqlDB interface {
 	QueryRowContext(context.Context, string, ...any) *sql.Row
 }
 
-func (c *client) useSQL(db sqlDB, postSQL, sleepSQL string) {
-	c.post = func(ctx context.Context, e entry) error {
-		_, err := db.ExecContext(ctx, postSQL, e.unit, e.leg, e.account, e.amount)
+func (c *client) useSQL(db sqlDB, sleepSQL string) {
+	c.exec = func(ctx context.Context, sql string, args ...any) error {
+		_, err := db.ExecContext(ctx, sql, args...)
 		return err
 	}
-	c.queue = c.post
 	c.sleep = func(ctx context.Context, d time.Duration) (interrupted bool, err error) {
 		err = db.QueryRowContext(ctx, sleepSQL, d.Seconds()).Scan(&interrupted)
 		return interrupted, err

@@ -34,6 +34,7 @@ func (s *site) faults() []fault {
 		{name: "commit reset, then delivered", strike: onCommit(testsupport.ResetThenDeliver(lateness))},
 		{name: "commit reply cut", strike: onCommit(testsupport.CutReply)},
 		{name: "commit reply lost", strike: onCommit(testsupport.DropReply)},
+		{name: "deadlocks", strike: s.deadlock},
 		{name: "backends killed", strike: s.killBackends},
 		{name: "server crashed", strike: s.crash, outage: true},
 		{name: "client stopped", strike: s.stopClient, outage: true},
@@ -93,15 +94,26 @@ func (s *site) onCancel(action testsupport.Action) {
 	for _, r := range s.routes {
 		r.proxy.OnCancel(action)
 		r.proxy.ResetStats()
-		r.provoking.Store(true)
+		defer r.proxy.OnCancel(testsupport.Pass)
 	}
+	s.provoke.Store(new(plan.provokeCancels))
+	defer s.provoke.Store(nil)
 	for _, r := range s.routes {
 		s.await("cancels on "+r.name, func() bool { return r.proxy.Stats().Cancels >= cancels })
 	}
-	for _, r := range s.routes {
-		r.provoking.Store(false)
-		r.proxy.OnCancel(testsupport.Pass)
+}
+
+func (s *site) deadlock() {
+	s.provoke.Store(new(plan.provokeConflicts))
+	defer s.provoke.Store(nil)
+	retries := func() (n int) {
+		for _, r := range s.routes {
+			n += s.run.shapes.get(r.name, afterRetry)
+		}
+		return n
 	}
+	enough := retries() + 5
+	s.await("units to commit after a retry", func() bool { return retries() >= enough })
 }
 
 func (s *site) delay() {

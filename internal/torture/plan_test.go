@@ -14,7 +14,7 @@ const (
 	hotAccounts = 3 // the first ones, on which retried units collide
 
 	// Neighbouring units share a key, so that they race for it, across routes.
-	unitsPerKey = 16
+	unitsPerKey = 32
 )
 
 // A shape is how a unit uses the library. It is also its Spec.Name.
@@ -72,18 +72,14 @@ func newPlan(seed uint64, id int64) plan {
 		root.spec.Timeout = between(r, 400*time.Millisecond, 800*time.Millisecond)
 	}
 	switch n := r.IntN(100); {
-	case n < 10:
+	case n < 5:
 		p.shape = nested
-	case n < 18:
+	case n < 9:
 		p.shape = retried
-		root.from = r.IntN(hotAccounts)
-		root.to = (root.from + 1 + r.IntN(hotAccounts-1)) % hotAccounts
-		if root.trouble == calm && r.IntN(2) == 0 {
-			root.trouble, root.stall = stallsInGo, root.stall/5 // time for a rival to take the other account
-		}
-	case n < 45:
+		root.useHotAccounts()
+	case n < 50:
 		p.shape = queued
-	case n < 55:
+	case n < 56:
 		p.shape = once
 	}
 	if p.shape == retried || p.shape == once {
@@ -92,7 +88,7 @@ func newPlan(seed uint64, id int64) plan {
 	}
 	root.spec.Name = string(p.shape)
 
-	if p.shape == nested || r.IntN(40) == 0 {
+	if p.shape == nested || r.IntN(80) == 0 {
 		for range 1 + r.IntN(2) {
 			inner := newStep(r)
 			inner.spec.Name, inner.spec.Nest = "step", []txn.Nest{txn.Join, txn.Savepoint}[r.IntN(2)]
@@ -112,8 +108,8 @@ func newStep(r *rand.Rand) step {
 		leave:        between(r, 0, 10*time.Millisecond),
 		ignoresInner: r.IntN(2) == 0,
 	}
-	hurried := r.IntN(40) == 0
-	if r.IntN(10) == 0 {
+	hurried := r.IntN(80) == 0
+	if r.IntN(20) == 0 {
 		s.trouble = troubles[r.IntN(len(troubles))]
 		hurried = s.trouble == overrunsTheTime || r.IntN(4) == 0
 	}
@@ -121,6 +117,10 @@ func newStep(r *rand.Rand) step {
 		s.spec.Timeout = between(r, 500*time.Microsecond, 40*time.Millisecond)
 	}
 	return s
+}
+
+func (s *step) useHotAccounts() {
+	s.from, s.to = s.from%hotAccounts, (s.from+1+s.to%(hotAccounts-1))%hotAccounts
 }
 
 func between(r *rand.Rand, least, most time.Duration) time.Duration {
@@ -139,6 +139,18 @@ func (p plan) provokeCancels() {
 	if p.id%2 == 0 {
 		root.trouble, root.stall, root.leave = leavesInSQL, lateness/2, lateness/10
 	}
+}
+
+// provokeConflicts makes units of every shape take the hot accounts in any order, and retry.
+func (p plan) provokeConflicts() {
+	root := &p.steps[0]
+	root.useHotAccounts()
+	root.spec.Timeout, root.spec.Attempts, root.trouble, root.stall = 2*time.Second, 4, stallsInSQL, root.stall/5
+}
+
+// brief reports whether the unit has nothing to do between its debit and its credit.
+func (p plan) brief() bool {
+	return len(p.steps) == 1 && p.steps[0].trouble == calm && p.shape != retried
 }
 
 // key leaves out the process's part of the id, so that processes share keys.

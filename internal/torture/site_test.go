@@ -34,7 +34,8 @@ type site struct {
 
 	lastID   atomic.Int64
 	children int64
-	killing  atomic.Int64 // odd while sessions are being killed
+	killing  atomic.Int64               // odd while sessions are being killed
+	provoke  atomic.Pointer[func(plan)] // while set, it alters each new plan
 	stopping atomic.Bool
 	working  atomic.Int32
 
@@ -47,12 +48,11 @@ type site struct {
 // A route is a client and the proxy between it and the server.
 type route struct {
 	*client
-	name      string
-	adapter   adapter
-	proxy     *testsupport.Proxy
-	pristine  string // a new connection's settings
-	commits   atomic.Int64
-	provoking atomic.Bool // see plan.provokeCancels
+	name     string
+	adapter  adapter
+	proxy    *testsupport.Proxy
+	pristine string // a new connection's settings
+	commits  atomic.Int64
 }
 
 const (
@@ -136,8 +136,8 @@ func (s *site) work(r *route) {
 	defer s.working.Add(-1)
 	for !s.stopping.Load() {
 		p := newPlan(s.run.seed, s.lastID.Add(1))
-		if r.provoking.Load() {
-			p.provokeCancels()
+		if provoke := s.provoke.Load(); provoke != nil {
+			(*provoke)(p)
 		}
 		killing := s.killing.Load()
 		rec := r.perform(p)
@@ -232,7 +232,4 @@ func (s *site) awaitCoverage() {
 			s.await(fmt.Sprintf("a %s unit to commit on %s", shape, r.name), func() bool { return s.run.shapes.get(r.name, string(shape)) > 0 })
 		}
 	}
-	s.await("a unit to commit after a retry", func() bool {
-		return slices.ContainsFunc(s.routes, func(r *route) bool { return s.run.shapes.get(r.name, afterRetry) > 0 })
-	})
 }

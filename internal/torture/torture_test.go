@@ -82,7 +82,7 @@ func (r *run) torture(s *site) {
 			s.strike(f)
 		}
 		for r.units.Load() < min(round*unitsPerRound, r.quota) {
-			s.hold(time.Second)
+			s.hold(4 * time.Second)
 			if f := all[s.rand.IntN(len(all))]; !f.outage {
 				s.strike(f)
 			}

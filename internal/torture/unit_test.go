@@ -123,7 +123,10 @@ func (t *teller) transfer(ctx context.Context, i int) error {
 		return err
 	}
 
-	debit := entry{t.id, 2 * i, s.from, -s.amount}
+	debit, credit := entry{t.id, 2 * i, s.from, -s.amount}, entry{t.id, 2*i + 1, s.to, s.amount}
+	if t.brief() && t.id%4 != 0 { // most save a round trip, or a million would take too long
+		return t.write(ctx, debit, credit)
+	}
 	if err := t.write(ctx, debit); err != nil {
 		return err
 	}
@@ -147,7 +150,7 @@ func (t *teller) transfer(ctx context.Context, i int) error {
 			return err
 		}
 	}
-	if err := t.write(ctx, entry{t.id, 2*i + 1, s.to, s.amount}); err != nil {
+	if err := t.write(ctx, credit); err != nil {
 		return err
 	}
 
@@ -187,12 +190,8 @@ func (t *teller) misbehave(ctx context.Context, s step) error {
 	return nil
 }
 
-func (t *teller) write(ctx context.Context, e entry) error {
-	send := t.post
-	if t.shape == queued {
-		send = t.queue
-	}
-	err := send(ctx, e)
+func (t *teller) write(ctx context.Context, entries ...entry) error {
+	err := t.post(ctx, t.shape == queued, entries...)
 	t.checkStatement(ctx, isInterruption(err), err)
 	return err
 }
