@@ -1,0 +1,12 @@
+// Package store is the order service's repository. sqlc generates all of it but
+// this file, and knows nothing of txbound: a *pgxtx.DB is its [DBTX].
+package store
+
+import _ "embed"
+
+//go:generate go run github.com/sqlc-dev/sqlc/cmd/sqlc@v1.31.1 generate
+
+// Schema creates the tables that are missing.
+//
+//go:embed schema.sql
+var Schema string
