@@ -5,6 +5,7 @@ import (
 	"database/sql/driver"
 	"io"
 	"reflect"
+	"slices"
 
 	"github.com/txbound/txbound/txn"
 )
@@ -15,6 +16,7 @@ type rows struct {
 	st      *txn.Statement
 	inner   driver.Rows
 	names   []string
+	spent   bool // inner has nothing more to give
 	more    bool // inner has moved on to a result set that the reader has yet to ask for
 }
 
@@ -34,12 +36,7 @@ func (r *rows) Next(dest []driver.Value) error {
 		}
 		// Looking ahead ends the statement with its last row, so that Rows.Err has
 		// its outcome. A procedure's rows are always followed by an empty set.
-		if isEOF(err) {
-			err = r.nextSet()
-		}
-		if r.more = err == nil; isEOF(err) {
-			return false, nil
-		}
+		r.more, err = r.leaveSet(err)
 		return r.more, err
 	})
 	if err == nil && (r.more || !open) {
@@ -56,9 +53,7 @@ func (r *rows) HasNextResultSet() bool { return r.more }
 func (r *rows) NextResultSet() error {
 	open, err := r.st.Read(func() (bool, error) {
 		if !r.more {
-			if err := r.nextSet(); isEOF(err) {
-				return false, nil
-			} else if err != nil {
+			if more, err := r.skipSet(); !more {
 				return false, err
 			}
 		}
@@ -71,26 +66,43 @@ func (r *rows) NextResultSet() error {
 	return err
 }
 
-func (r *rows) nextSet() error {
-	if sets, ok := r.inner.(driver.RowsNextResultSet); ok {
-		return sets.NextResultSet()
+// skipSet reads what is left of a result set, and reports whether there is
+// another. The MySQL driver's own ways to skip will not do: Close stops
+// watching the context, and after an error in NextResultSet, Close hangs.
+func (r *rows) skipSet() (more bool, err error) {
+	n := len(r.inner.Columns())
+	row := slices.Grow(r.standIn.skipped[:0], n)[:n]
+	for err == nil {
+		err = r.inner.Next(row)
 	}
-	return io.EOF
+	clear(row)
+	r.standIn.skipped = row
+	return r.leaveSet(err)
+}
+
+// leaveSet moves on from a result set whose reading came to err.
+func (r *rows) leaveSet(err error) (more bool, _ error) {
+	if sets, ok := r.inner.(driver.RowsNextResultSet); ok && isEOF(err) {
+		err = sets.NextResultSet()
+	}
+	r.spent = err != nil
+	if isEOF(err) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // drain is the engine's way to close rows.
 type drain rows
 
-// Close skips what is left before it closes, because a driver may stop watching
-// its context in Close, and could then not be freed from a dead link.
-func (d *drain) Close() error {
-	err := (*rows)(d).nextSet()
-	for err == nil {
-		err = (*rows)(d).nextSet()
+func (d *drain) Close() (err error) {
+	if _, ok := d.inner.(driver.RowsNextResultSet); ok {
+		for !d.spent {
+			_, err = (*rows)(d).skipSet()
+		}
 	}
-	closeErr := d.inner.Close()
-	if isEOF(err) {
-		return closeErr
+	if closeErr := d.inner.Close(); err == nil {
+		err = closeErr
 	}
 	return err
 }

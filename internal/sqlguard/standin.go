@@ -22,9 +22,12 @@ func (c connector) Driver() driver.Driver            { return c }
 
 // A standIn is a connection as far as database/sql knows.
 type standIn struct {
-	guard   *Guard
-	unit    *txn.Unit // of the sql.Tx that holds it
+	guard *Guard
+	unit  *txn.Unit // of the sql.Tx that holds it
+
+	// Buffers for the rows of one statement at a time.
 	columns []*column
+	skipped []driver.Value
 }
 
 // route returns the engine and context that a statement runs with.
