@@ -40,6 +40,16 @@ func Open(ctx context.Context, dsn string, cfg txn.Config) (*DB, error) {
 	if err != nil {
 		return nil, fmt.Errorf("pgxtx: %w", err)
 	}
+	return OpenConfig(ctx, poolConfig, cfg)
+}
+
+// OpenConfig is [Open] for a pool that needs a tracer, hooks or the like. It
+// leaves poolConfig as it is.
+func OpenConfig(ctx context.Context, poolConfig *pgxpool.Config, cfg txn.Config) (*DB, error) {
+	if poolConfig == nil {
+		return nil, errors.New("pgxtx: the pool's configuration is nil")
+	}
+	poolConfig = poolConfig.Copy()
 	Configure(poolConfig)
 	pool, err := pgxpool.NewWithConfig(context.WithoutCancel(ctx), poolConfig)
 	if err != nil {

@@ -47,7 +47,7 @@ func wired(build pgconn.BuildFrontendFunc) pgconn.BuildFrontendFunc {
 		w := &wire{in: in, out: out}
 		frontend := build(w, w)
 		key := weak.Make(frontend)
-		wires.Store(key, w)
+		wires.Store(key, w) // if a pool is configured twice, the outer wire serves
 		runtime.AddCleanup(frontend, func(key weak.Pointer[pgproto3.Frontend]) { wires.Delete(key) }, key)
 		return frontend
 	}

@@ -3,6 +3,7 @@ package txn
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/txbound/txbound/txn/driver"
@@ -115,7 +116,7 @@ func (c *call) begin() (*Unit, error) {
 	case errors.Is(err, errShed):
 		outcome, cause = Shed, err
 	default:
-		outcome, cause = RolledBack, err
+		outcome, cause = RolledBack, fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
 	cancel()
 	return nil, c.conclude(outcome, c.error(PhasePoolWait, cause))

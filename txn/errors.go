@@ -33,6 +33,13 @@ var (
 	// Like ErrCommitUnknown, it matches nothing that invites a retry.
 	ErrPartialCommit = driver.ErrPartialCommit
 
+	// ErrUnavailable means that no connection could be made, or that [Once] lost
+	// its own at COMMIT and found that nothing was stored.
+	ErrUnavailable = errors.New("the database is unavailable")
+
+	// ErrBadKey means that a key is empty or longer than [MaxKeySize].
+	ErrBadKey = errors.New("bad key")
+
 	// ErrNoUnit means that the context carries no unit of this database.
 	ErrNoUnit = errors.New("txn: no unit of this database in the context: pass on the context that RunInTx gives its callback, or use Autocommit")
 

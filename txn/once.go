@@ -85,9 +85,9 @@ func newClaim(spec Spec, key string) (*claim, error) {
 	case len(spec.Name) > MaxNameSize:
 		err = fmt.Errorf("Spec.Name has %d bytes; the limit for a key's name is %d", len(spec.Name), MaxNameSize)
 	case key == "":
-		err = errors.New("the key is empty")
+		err = fmt.Errorf("%w: the key is empty", ErrBadKey)
 	case len(key) > MaxKeySize:
-		err = fmt.Errorf("the key has %d bytes; the limit is %d", len(key), MaxKeySize)
+		err = fmt.Errorf("%w: the key has %d bytes; the limit is %d", ErrBadKey, len(key), MaxKeySize)
 	case spec.ReadOnly:
 		err = errors.New("Spec.ReadOnly is set, but using a key is a write")
 	}
@@ -152,7 +152,7 @@ func (c *call) settle(ours *claim, unknown error) (Outcome, error) {
 			return Committed, nil
 		case err == nil:
 			ours.rival = held
-			return RolledBack, c.error(PhaseCommit, errors.New("the connection failed at COMMIT, and the key table shows that the unit did not commit"))
+			return RolledBack, c.error(PhaseCommit, fmt.Errorf("%w: the connection failed at COMMIT, and the key table shows that the unit did not commit", ErrUnavailable))
 		case errors.Is(c.ctx.Err(), context.Canceled):
 			return Unknown, unknown
 		}

@@ -127,6 +127,8 @@ func (u *Unit) contextEnded() {
 }
 
 func (t *tx) reportStuck() {
+	t.telling.Lock()
+	defer t.telling.Unlock()
 	t.mu.Lock()
 	if t.root.done {
 		t.mu.Unlock()

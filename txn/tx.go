@@ -18,7 +18,7 @@ import (
 // sure that no statement can start (the frame has failed or returned) and ended
 // the one in flight.
 //
-// Lock order: control, then Statement.mu, then mu.
+// Lock order: control, then Statement.mu, then mu; and telling, then mu.
 type tx struct {
 	call     *call
 	conn     driver.Conn
@@ -27,6 +27,7 @@ type tx struct {
 	acquired time.Time
 
 	control sync.Mutex
+	telling sync.Mutex // held while a stuck callback is reported, so that the final report comes after
 
 	mu       sync.Mutex // guards what follows, and the marked fields of each Unit
 	top      *Unit      // the innermost open frame
@@ -66,7 +67,9 @@ func (t *tx) finish(err error, mayRepeat bool) error {
 		t.root.unwind()
 	}
 
+	t.telling.Lock()
 	t.mu.Lock()
+	t.telling.Unlock()
 	if t.stuck != nil {
 		t.stuck.Stop()
 	}
