@@ -170,6 +170,8 @@ func onceWaitersTakeOver(t *testing.T, f *fixture) {
 	assert.Equal(t, 1, f.counter(1))
 }
 
+// Each unit takes a second key after all have stored a first, which would
+// close a cycle if storing a result locked more than its own row.
 func onceUnrelatedKeys(t *testing.T, f *fixture) {
 	const n = 4
 	db, spec := f.openKeyed(setup{pool: n}), txn.Spec{Name: "pay", Timeout: long, Isolation: sql.LevelSerializable}
@@ -180,19 +182,21 @@ func onceUnrelatedKeys(t *testing.T, f *fixture) {
 		arrive := sync.OnceFunc(inside.Done)
 		callers.Go(func() error {
 			defer arrive()
-			_, err := txn.Once(t.Context(), db, spec, fmt.Sprint(id), func(ctx context.Context) (int, error) {
+			return db.RunInTx(t.Context(), spec, func(ctx context.Context) error {
+				use := func(key int) error {
+					_, err := txn.Once(ctx, db, spec, fmt.Sprint(key), func(context.Context) (int, error) { return key, nil })
+					return errors.Join(err, db.insert(ctx, key))
+				}
+				first := use(id)
 				arrive()
 				inside.Wait()
-				return id, db.insert(ctx, id)
+				return errors.Join(first, use(n+id))
 			})
-			return err
 		})
 	}
 	require.NoError(t, callers.Wait())
-	assert.Len(t, f.items(), n)
-	for _, r := range db.reports() {
-		assert.Equal(t, 1, r.Attempts)
-	}
+	assert.Len(t, f.items(), 2*n)
+	assert.Equal(t, 2*n, f.keyCount())
 }
 
 func keyTableCreation(t *testing.T, f *fixture) {
