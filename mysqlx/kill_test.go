@@ -26,6 +26,16 @@ func (f *fixture) writeThenWait(ctx context.Context) error {
 	return errors.Join(f.exec(ctx, insert, 1, "a"), f.exec(ctx, "INSERT INTO t VALUES (9, 'waits')"))
 }
 
+// sleepSQL waits for as many seconds as its argument says. On MariaDB, stopping
+// one SLEEP can stall every other on the server, so it waits for a lock instead.
+func (f *fixture) sleepSQL() string {
+	if !f.mariadb {
+		return "SELECT SLEEP(?)"
+	}
+	f.server.HoldLock(f.t, "DO GET_LOCK(DATABASE(), 0)")
+	return "SELECT GET_LOCK(DATABASE(), ?)"
+}
+
 func TestCancelledWriteLeavesTheServerWithThePoolExhausted(t *testing.T) {
 	onBothServers(t, func(t *testing.T, f *fixture) {
 		f.server.HoldLock(t, "INSERT INTO t VALUES (9, 'rival')")
@@ -131,15 +141,16 @@ func TestWithoutKillTheServersLimitsStopTheWork(t *testing.T) {
 	onBothServers(t, func(t *testing.T, f *fixture) {
 		f.server.HoldLock(t, "INSERT INTO t VALUES (9, 'rival')")
 		f.open(f.proxy.DSN, mysqlx.WithoutKill())
+		sleep := f.sleepSQL()
 		for _, unit := range []func(context.Context) error{
 			f.writeThenWait,
-			func(ctx context.Context) error { return f.exec(ctx, "SELECT SLEEP(?)", 60) },
-			func(ctx context.Context) error { return f.exec(ctx, "SELECT SLEEP(?)", 60) }, // prepared under an earlier deadline
+			func(ctx context.Context) error { return f.exec(ctx, sleep, 60) },
+			func(ctx context.Context) error { return f.exec(ctx, sleep, 60) }, // prepared under an earlier deadline
 		} {
 			require.ErrorIs(t, f.run(short, unit), txn.ErrTimeout)
 			assert.False(t, f.report.ConnLost)
 		}
-		require.NoError(t, f.run(long, func(ctx context.Context) error { return f.exec(ctx, "SELECT SLEEP(?)", 0.5) }))
+		require.NoError(t, f.run(long, func(ctx context.Context) error { return f.exec(ctx, sleep, 0.5) }))
 		assert.Greater(t, f.report.InDatabase, 500*time.Millisecond)
 		assert.Zero(t, f.proxy.Stats().Cancels)
 		assert.Empty(t, f.stored())
@@ -168,6 +179,7 @@ func TestRandomCancellationsLoseNoConnectionAndCommitNothingInPart(t *testing.T)
 		require.NoError(t, err)
 		defer func() { _ = db.Close() }()
 		f.DB = db
+		sleep := f.sleepSQL()
 
 		var committed sync.Map
 		var wg sync.WaitGroup
@@ -180,7 +192,7 @@ func TestRandomCancellationsLoseNoConnectionAndCommitNothingInPart(t *testing.T)
 					err := db.RunInTx(ctx, long, func(ctx context.Context) error {
 						time.AfterFunc(after, cancel)
 						_ = f.exec(ctx, insert, 2*n, "x")
-						_ = db.QueryRowContext(ctx, "SELECT SLEEP(?)", nap).Scan(new(int))
+						_ = db.QueryRowContext(ctx, sleep, nap).Scan(new(int))
 						_ = f.exec(ctx, insert, 2*n+1, "x")
 						return nil
 					})
