@@ -27,10 +27,14 @@ const KeyTableSQL = `CREATE TABLE IF NOT EXISTS txbound_keys (
 func (db *DB) CreateKeyTable(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	if _, err := db.pool.ExecContext(ctx, KeyTableSQL); err != nil {
-		return fmt.Errorf("mysqlx: creating the key table: %w", err)
+	for {
+		switch _, err := db.pool.ExecContext(ctx, KeyTableSQL); {
+		case err == nil:
+			return nil
+		case number(err) != errDeadlock: // racing creators deadlock as they upgrade their locks
+			return fmt.Errorf("mysqlx: creating the key table: %w", err)
+		}
 	}
-	return nil
 }
 
 // Bytes travel as hexadecimal, which no connection character set alters.
