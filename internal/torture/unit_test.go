@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/txbound/txbound/txn"
@@ -38,7 +39,8 @@ type teller struct {
 	*client
 	record
 	caller context.Context
-	leave  context.CancelFunc
+	cancel context.CancelFunc
+	left   atomic.Bool // cancel has returned; until then it may not have reached the unit's context
 	report txn.Report
 	timers []*time.Timer
 
@@ -67,8 +69,8 @@ var (
 // perform runs p as an outermost unit.
 func (c *client) perform(p plan) record {
 	t := &teller{plan: p, client: c, record: record{ID: p.id}}
-	t.caller, t.leave = context.WithCancel(context.WithValue(context.Background(), tellerKey{}, t))
-	defer t.leave()
+	t.caller, t.cancel = context.WithCancel(context.WithValue(context.Background(), tellerKey{}, t))
+	defer t.cancel()
 	if root := p.steps[0]; root.trouble == leavesAnyTime {
 		t.leaveAfter(root.leave)
 	}
@@ -101,7 +103,7 @@ func (t *teller) call() (err error) {
 		t.runs++
 		t.Legs, t.ignoring, t.late = 0, 0, false
 		err := t.transfer(ctx, 0)
-		t.late = t.stopped(ctx)
+		t.late = t.left.Load() || ctx.Err() != nil || overdue(ctx)
 		return t.id, err
 	}
 	if t.shape == once {
@@ -154,10 +156,11 @@ func (t *teller) transfer(ctx context.Context, i int) error {
 		return err
 	}
 
-	switch deadline, _ := ctx.Deadline(); {
-	case s.trouble == leavesAtTheEnd:
+	switch s.trouble {
+	case leavesAtTheEnd:
 		t.leave()
-	case s.trouble == overrunsTheTime:
+	case overrunsTheTime:
+		deadline, _ := ctx.Deadline()
 		time.Sleep(time.Until(deadline))
 	}
 	return nil
@@ -196,12 +199,17 @@ func (t *teller) write(ctx context.Context, entries ...entry) error {
 	return err
 }
 
+func (t *teller) leave() {
+	t.cancel()
+	t.left.Store(true)
+}
+
 func (t *teller) leaveAfter(d time.Duration) { t.timers = append(t.timers, time.AfterFunc(d, t.leave)) }
 
-// stopped goes by the caller and the clock, not by what the library has noticed.
-func (t *teller) stopped(ctx context.Context) bool {
+// overdue goes by the clock, not by what the library has noticed.
+func overdue(ctx context.Context) bool {
 	deadline, _ := ctx.Deadline()
-	return t.caller.Err() != nil || !time.Now().Before(deadline)
+	return !time.Now().Before(deadline)
 }
 
 func (t *teller) violate(c check, format string, args ...any) {
@@ -209,7 +217,7 @@ func (t *teller) violate(c check, format string, args ...any) {
 }
 
 func (t *teller) checkStatement(ctx context.Context, interrupted bool, err error) {
-	if interrupted && !t.stopped(ctx) {
+	if interrupted && t.caller.Err() == nil && !overdue(ctx) {
 		t.violate(strayCancel, "a statement was interrupted with time left: %v", err)
 	}
 }
