@@ -16,7 +16,7 @@ func (e *Engine) nest(ctx context.Context, outer *Unit, spec Spec) (*Unit, error
 	if err := spec.check(); err != nil {
 		return nil, spec.refuse(err)
 	}
-	u := &Unit{tx: t, parent: outer, frame: outer.frame, depth: outer.depth + 1, name: spec.Name, start: now, deadline: outer.deadline}
+	u := &Unit{caller: ctx, tx: t, parent: outer, frame: outer.frame, depth: outer.depth + 1, name: spec.Name, start: now, deadline: outer.deadline}
 	if spec.Timeout > 0 && spec.Timeout < outer.deadline.Sub(now) {
 		u.deadline = now.Add(spec.Timeout)
 	}

@@ -51,6 +51,9 @@ func earlier(ctx context.Context, deadline time.Time) time.Time {
 // units around it, the outermost of them takes the blame. The caller holds tx.mu.
 func (u *Unit) poll(now time.Time) {
 	outcome, cause := expired(u.ctx, u.deadline, now)
+	if cause == nil { // a cancellation takes a moment to pass from parent to child
+		outcome, cause = expired(u.caller, u.deadline, now)
+	}
 	if cause == nil {
 		return
 	}

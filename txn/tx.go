@@ -51,7 +51,7 @@ type tx struct {
 // newTx returns the outermost unit of an attempt on conn.
 func newTx(ctx context.Context, cancel context.CancelFunc, c *call, conn driver.Conn, now time.Time) *Unit {
 	t := &tx{call: c, conn: conn, ctx: calm{c.ctx}, acquired: now}
-	t.root = Unit{ctx: ctx, cancel: cancel, tx: t, name: c.spec.Name, start: c.start, deadline: c.deadline}
+	t.root = Unit{caller: c.ctx, ctx: ctx, cancel: cancel, tx: t, name: c.spec.Name, start: c.start, deadline: c.deadline}
 	t.root.frame, t.top = &t.root, &t.root
 	t.root.watch()
 	return &t.root

@@ -12,7 +12,8 @@ import (
 // A frame is a unit that can be rolled back by itself: the outermost, or a
 // savepoint. A joined unit keeps no fate of its own and uses its frame's.
 type Unit struct {
-	ctx      context.Context
+	caller   context.Context
+	ctx      context.Context // derived from caller
 	cancel   context.CancelFunc
 	unwatch  func() bool
 	tx       *tx
