@@ -3,6 +3,7 @@ package conformancetest
 import (
 	"testing"
 
+	"github.com/go-sql-driver/mysql"
 	"github.com/jackc/pgx/v5"
 	"go.uber.org/goleak"
 
@@ -10,7 +11,10 @@ import (
 	"github.com/txbound/txbound/testsupport/conformance"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	_ = mysql.SetLogger(&mysql.NopLogger{}) // or it prints each connection that a case cuts
+	goleak.VerifyTestMain(m)
+}
 
 // The targets are a covering set: each server, query mode, kind of pool, DSN
 // option and route is in at least one, but not in every combination.

@@ -89,20 +89,17 @@ func onMySQL(t Target) bool      { return !t.Kind.IsPostgres() }
 
 func allCases() []testCase {
 	return slices.Concat(
-		budgetCases(),
+		budgetCases(), limitCases(), stopCases(), cancelCases(), networkCases(), commitCases(),
+		outcomeCases(), controlCases(), misuseCases(), reportCases(), autocommitCases(),
 		nestCases(), retryCases(), hookCases(), onceCases(), shedCases(), modelCases(),
 	)
 }
 
-// atOnce is how many cases run at a time. Most of them only wait, so this is
-// far above go test's -parallel, which follows the number of cores.
-const atOnce = 24
-
 // Run runs the suite on each target, as subtests named target/case. Servers
-// come from [testsupport.Shared].
+// come from [testsupport.Shared]. Cases run many at once, whatever -parallel says.
 func Run(t *testing.T, targets ...Target) {
 	databases := newStock(t)
-	slots := make(chan struct{}, atOnce)
+	starts := new(gate)
 	var running sync.WaitGroup
 	for i, target := range targets {
 		running.Go(func() {
@@ -110,22 +107,22 @@ func Run(t *testing.T, targets ...Target) {
 				// Each target starts elsewhere in the list, so that the busy cases do not all meet.
 				cases := allCases()
 				first := i * len(cases) / len(targets)
-				runTarget(t, target, slices.Concat(cases[first:], cases[:first]), databases, slots)
+				runTarget(t, target, slices.Concat(cases[first:], cases[:first]), databases, starts)
 			})
 		})
 	}
 	running.Wait()
 }
 
-func runTarget(t *testing.T, target Target, cases []testCase, databases *stock, slots chan struct{}) {
+func runTarget(t *testing.T, target Target, cases []testCase, databases *stock, starts *gate) {
 	var running sync.WaitGroup
 	for _, c := range cases {
 		if c.only != nil && !c.only(target) {
 			continue
 		}
-		slots <- struct{}{}
+		starts.enter()
 		running.Go(func() {
-			defer func() { <-slots }()
+			defer starts.leave()
 			t.Run(c.name, func(t *testing.T) { c.run(t, newFixture(t, target, databases)) })
 		})
 	}

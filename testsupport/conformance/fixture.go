@@ -2,11 +2,13 @@ package conformance
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/txbound/txbound/testsupport"
@@ -17,7 +19,7 @@ import (
 // "stopped" from "ran on" by making the second take far longer than slack.
 const (
 	// short is a budget that is meant to run out, after a few warm statements.
-	short = 700 * time.Millisecond
+	short = time.Second
 	// long is a budget, or a statement, that no passing case sees the end of.
 	long = 30 * time.Second
 	// slack is how late anything may be on a loaded machine.
@@ -46,7 +48,22 @@ type fixture struct {
 func newFixture(t *testing.T, target Target, databases *stock) *fixture {
 	f := &fixture{Target: target, t: t, sql: dialectOf(target.Kind)}
 	databases.lend(f)
+	if f.Kind == testsupport.MariaDB1011 {
+		f.holdSleepLock()
+	}
 	return f
+}
+
+// holdSleepLock takes the named lock that MariaDB's dialect sleeps on.
+func (f *fixture) holdSleepLock() {
+	conn, err := f.server.Admin.Conn(context.Background())
+	require.NoError(f.t, err)
+	f.t.Cleanup(func() {
+		_, err := conn.ExecContext(context.Background(), "DO RELEASE_LOCK(DATABASE())")
+		assert.NoError(f.t, errors.Join(err, conn.Close()))
+	})
+	_, err = conn.ExecContext(context.Background(), f.sql.sleep(long))
+	require.NoError(f.t, err)
 }
 
 // route returns the DSN of the target's way to the database, and the proxy on it if asked for.
@@ -111,7 +128,7 @@ func column[T any](f *fixture, query string) (values []T) {
 // after slack. Unlike the other methods it may be called from any goroutine.
 func (f *fixture) await(done func(testsupport.Activity) bool) error {
 	giveUp := time.Now().Add(slack)
-	for pause := 2 * time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
+	for pause := 4 * time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
 		late := time.Now().After(giveUp)
 		a, err := f.server.Activity(context.Background())
 		switch {
