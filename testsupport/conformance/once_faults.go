@@ -20,8 +20,10 @@ func onceFaultCases() []testCase {
 		{name: "OnceSettlesALostCommit", run: onceSettles, only: readableWire},
 		{name: "OnceTellsARivalsRecordFromItsOwn", run: onceMeetsARival, only: readableWire},
 		{name: "OnceLogsACommitThatItCannotSettle", run: onceCannotSettle, only: readableWire},
-		{name: "OnceAppliesOnceWhereverAWarmConnectionIsCut", run: onceCutAtEachPoint(false), only: readableWire},
-		{name: "OnceAppliesOnceWhereverANewConnectionIsCut", run: onceCutAtEachPoint(true), only: plainRoute},
+		{name: "OnceAppliesOnceWhicheverRequestIsLost", run: onceCutAtEachPoint(testsupport.CutRequest, false), only: plainRoute},
+		{name: "OnceAppliesOnceWhicheverReplyIsLost", run: onceCutAtEachPoint(testsupport.CutReply, false), only: plainRoute},
+		{name: "OnceAppliesOnceWhicheverRequestIsLostOnFirstUse", run: onceCutAtEachPoint(testsupport.CutRequest, true), only: plainRoute},
+		{name: "OnceAppliesOnceWhicheverReplyIsLostOnFirstUse", run: onceCutAtEachPoint(testsupport.CutReply, true), only: plainRoute},
 	}
 }
 
@@ -143,9 +145,9 @@ func onceCannotSettle(t *testing.T, f *fixture) {
 	assert.Equal(t, 1, f.counter(1))
 }
 
-// onceCutAtEachPoint loses the first request, then the first reply, then the
-// second of each, and so on until the exchange has no more.
-func onceCutAtEachPoint(cold bool) func(*testing.T, *fixture) {
+// onceCutAtEachPoint cuts the first round trip, then the second, and so on
+// until the exchange has no more. A cold connection has statements to prepare.
+func onceCutAtEachPoint(cut testsupport.Action, cold bool) func(*testing.T, *fixture) {
 	return func(t *testing.T, f *fixture) {
 		db := f.openKeyed(setup{proxy: true})
 		points := 0
@@ -155,7 +157,7 @@ func onceCutAtEachPoint(cold bool) func(*testing.T, *fixture) {
 			} else {
 				db.requireReceipt(payment, fmt.Sprint("warm-up ", points), "", "")
 			}
-			rule := db.proxy.On(testsupport.Nth(points/2+1), []testsupport.Action{testsupport.CutRequest, testsupport.CutReply}[points%2])
+			rule := db.proxy.On(testsupport.Nth(points+1), cut)
 			key, before := fmt.Sprint("point ", points), f.counter(1)
 			receipt, err := db.payOnce(t.Context(), payment, key, key)
 			for repeats := 0; err != nil; repeats++ {
@@ -174,7 +176,7 @@ func onceCutAtEachPoint(cold bool) func(*testing.T, *fixture) {
 			}
 		}
 		t.Logf("%d cut points", points-1)
-		assert.Greater(t, points, 6, "the claim, the write and COMMIT, each way")
+		assert.Greater(t, points, 3, "the claim, the write and COMMIT")
 		f.requireIdle()
 	}
 }
