@@ -91,6 +91,7 @@ func helperRollsBackAlone(t *testing.T, s subject) {
 	require.NoError(t, s.RunInTx(t.Context(), long, func(ctx context.Context) error {
 		require.NoError(t, s.repo.Create(ctx, orms.Account{ID: 1}))
 		require.ErrorIs(t, s.repo.Transaction(ctx, create(ctx, 2, errChangedMind)), errChangedMind)
+		assert.Empty(t, s.stored(t))
 		return s.repo.Transaction(ctx, create(ctx, 3, nil))
 	}))
 	assert.Equal(t, []int64{1, 3}, s.stored(t))
@@ -98,12 +99,12 @@ func helperRollsBackAlone(t *testing.T, s subject) {
 
 func nestedHelpersRollBackAlone(t *testing.T, s subject) {
 	require.NoError(t, s.RunInTx(t.Context(), long, func(ctx context.Context) error {
-		return s.repo.Transaction(ctx, func(tx orms.Accounts) error {
+		err := s.repo.Transaction(ctx, func(tx orms.Accounts) error {
 			require.ErrorIs(t, tx.Transaction(ctx, create(ctx, 1, errChangedMind)), errChangedMind)
-			require.NoError(t, tx.Transaction(ctx, create(ctx, 2, nil)))
-			assert.Empty(t, s.stored(t))
-			return nil
+			return tx.Transaction(ctx, create(ctx, 2, nil))
 		})
+		assert.Empty(t, s.stored(t))
+		return err
 	}))
 	assert.Equal(t, []int64{2}, s.stored(t))
 }
@@ -139,6 +140,7 @@ func savepointRecovers(t *testing.T, s subject) {
 			return s.repo.Create(ctx, orms.Account{ID: 1})
 		})
 		require.Regexp(t, "(?i)duplicate", err)
+		assert.Empty(t, s.stored(t))
 		return s.repo.Create(ctx, orms.Account{ID: 2})
 	}))
 	assert.Equal(t, []int64{1, 2}, s.stored(t))
