@@ -37,12 +37,10 @@ var (
 // error, so call them on the test's goroutine, which callbacks run on too.
 type fixture struct {
 	Target
-	t      *testing.T
-	sql    dialect
-	server *testsupport.Database
-	spent  bool // set it after a change to the database other than rows and new tables
-
-	bouncer *testsupport.PgBouncer
+	t   *testing.T
+	sql dialect
+	site
+	spent bool // set it after a change to the database other than rows and new tables
 }
 
 func newFixture(t *testing.T, target Target, databases *stock) *fixture {
@@ -74,8 +72,9 @@ func (f *fixture) route(s setup) (dsn string, proxy *testsupport.Proxy) {
 			f.spent = true
 			f.server.Exec(f.t, fmt.Sprintf("ALTER DATABASE %s SET %s = %s", f.server.Name, name, value))
 		}
-		if s.settings = nil; f.bouncer == nil {
-			f.bouncer = f.server.PgBouncer(f.t)
+		if s.settings != nil { // its sessions have the old ones
+			require.NoError(f.t, f.bouncer.Restart(f.t.Context()))
+			s.settings = nil
 		}
 		require.False(f.t, f.TLS, "the test PgBouncer has no TLS")
 		plain, newProxy = f.bouncer.DSN, f.bouncer.Proxy
@@ -149,7 +148,7 @@ func (f *fixture) awaitRunning(text string) error {
 // requireIdle checks that no statement runs and no transaction is open, so that no lock is held.
 func (f *fixture) requireIdle() {
 	f.t.Helper()
-	require.NoError(f.t, f.await(func(a testsupport.Activity) bool { return a.Transactions == 0 && len(a.Statements) == 0 }))
+	require.NoError(f.t, f.await(idle))
 }
 
 // requireUntouched checks that the server is idle and that nothing was committed.

@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"testing"
 	"time"
@@ -12,20 +13,38 @@ import (
 	"github.com/txbound/txbound/testsupport"
 )
 
-// A stock passes databases on from case to case, because creating one costs
-// more than most cases do.
+// A site is a database, and its PgBouncer if the target has one.
+type site struct {
+	server  *testsupport.Database
+	bouncer *testsupport.PgBouncer
+}
+
+func (s site) close() (err error) {
+	if s.bouncer != nil {
+		err = s.bouncer.Stop()
+	}
+	return errors.Join(err, s.server.Close())
+}
+
+// A stock passes sites on from case to case, because making one costs more than
+// most cases do.
 type stock struct {
 	mu   sync.Mutex
-	idle map[testsupport.Kind][]*testsupport.Database
+	idle map[siteKind][]site
+}
+
+type siteKind struct {
+	server  testsupport.Kind
+	bouncer bool
 }
 
 func newStock(t *testing.T) *stock {
-	s := &stock{idle: make(map[testsupport.Kind][]*testsupport.Database)}
+	s := &stock{idle: make(map[siteKind][]site)}
 	t.Cleanup(func() {
 		var closing sync.WaitGroup
-		for _, databases := range s.idle {
-			for _, d := range databases {
-				closing.Go(func() { assert.NoError(t, d.Close()) })
+		for _, sites := range s.idle {
+			for _, site := range sites {
+				closing.Go(func() { assert.NoError(t, site.close()) })
 			}
 		}
 		closing.Wait()
@@ -33,32 +52,37 @@ func newStock(t *testing.T) *stock {
 	return s
 }
 
-// lend gives f a database with the standard tables and no sessions, until its case ends.
+// lend gives f a site with the standard tables and no clients, until its case ends.
 func (s *stock) lend(f *fixture) {
-	t, kind := f.t, f.Kind
+	t, kind := f.t, siteKind{f.Kind, f.PgBouncer}
 	s.mu.Lock()
 	if n := len(s.idle[kind]); n > 0 {
-		f.server, s.idle[kind] = s.idle[kind][n-1], s.idle[kind][:n-1]
+		f.site, s.idle[kind] = s.idle[kind][n-1], s.idle[kind][:n-1]
 	}
 	s.mu.Unlock()
 
 	setUp := emptyTables
 	if f.server == nil {
-		server, err := testsupport.Shared(kind)
+		server, err := testsupport.Shared(f.Kind)
 		require.NoError(t, err)
 		f.server, err = server.NewDatabase(context.Background())
 		require.NoError(t, err)
 		setUp = createTables + emptyTables
 	}
 	t.Cleanup(func() {
-		if t.Failed() || f.spent || !deserted(f.server) {
-			assert.NoError(t, f.server.Close())
+		if t.Failed() || f.spent || !f.deserted() {
+			assert.NoError(t, f.close())
 			return
 		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.idle[kind] = append(s.idle[kind], f.server)
+		s.idle[kind] = append(s.idle[kind], f.site)
 	})
+	if f.PgBouncer && f.bouncer == nil {
+		var err error
+		f.bouncer, err = f.server.NewPgBouncer(context.Background())
+		require.NoError(t, err)
+	}
 
 	for _, table := range column[string](f, f.sql.tables) {
 		if table != "items" && table != "counters" {
@@ -73,13 +97,20 @@ const (
 	emptyTables  = `DELETE FROM items; DELETE FROM counters; INSERT INTO counters VALUES (1, 0), (2, 0), (3, 0)`
 )
 
-// deserted reports whether the database's last session goes soon.
-func deserted(d *testsupport.Database) bool {
+// deserted reports whether the site's last client goes soon. PgBouncer may keep
+// a few idle sessions.
+func (s site) deserted() bool {
+	kept := 0
+	if s.bouncer != nil {
+		kept = 4
+	}
 	for pause := time.Millisecond; pause < time.Second; pause *= 2 {
 		time.Sleep(pause)
-		if a, err := d.Activity(context.Background()); err != nil || a.Sessions == 0 {
+		if a, err := s.server.Activity(context.Background()); err != nil || a.Sessions <= kept && idle(a) {
 			return err == nil
 		}
 	}
 	return false
 }
+
+func idle(a testsupport.Activity) bool { return a.Transactions == 0 && len(a.Statements) == 0 }
