@@ -32,6 +32,7 @@ var (
 	errKeyReused  = failure(http.StatusUnprocessableEntity, "this Idempotency-Key was used for another request")
 	errHungUp     = failure(499, "the client left") // by custom, for access logs
 	errInternal   = failure(http.StatusInternalServerError, "internal error")
+	errNoDatabase = failure(http.StatusServiceUnavailable, "the database is unavailable; it is safe to try again")
 	errOutOfTime  = failure(http.StatusGatewayTimeout, "out of time; it is safe to try again")
 
 	// A client that was told "failed" might order again under a new key.
@@ -46,6 +47,10 @@ func problemOf(err error) *problem {
 		return errOutOfTime
 	case errors.Is(err, context.Canceled):
 		return errHungUp
+	case errors.Is(err, txn.ErrUnavailable):
+		return errNoDatabase
+	case errors.Is(err, txn.ErrBadKey):
+		return errBadKey
 	case errors.Is(err, pgx.ErrNoRows):
 		return errNotFound
 	}
@@ -58,7 +63,7 @@ func problemOf(err error) *problem {
 func writeError(w http.ResponseWriter, r *http.Request, log *slog.Logger, err error) {
 	p := problemOf(err)
 	switch p {
-	case errUnknown, errOutOfTime:
+	case errUnknown, errOutOfTime, errNoDatabase:
 		w.Header().Set("Retry-After", "1")
 	case errInternal:
 		log.ErrorContext(r.Context(), "request failed", "route", r.Pattern, "error", err)

@@ -21,7 +21,7 @@ func TestExportIsAcceptedOnceAndWrittenInShortUnits(t *testing.T) {
 
 	// The job is inserted by the time that COMMIT is lost, and must go with the export.
 	s.proxy.On(testsupport.IsCommit, testsupport.CutRequest)
-	assert.Equal(t, http.StatusInternalServerError, s.post("/exports", "k", "").status)
+	assert.Equal(t, http.StatusServiceUnavailable, s.post("/exports", "k", "").status)
 	assert.Equal(t, 1, s.Int(t, "SELECT count(*) FROM river_job_id_seq WHERE is_called"))
 	assert.Zero(t, s.Int(t, "SELECT count(*) FROM river_job"))
 

@@ -65,14 +65,10 @@ func endpoint[In, Out any](
 	}
 }
 
-// readKey takes the key as it comes. A service with accounts must put the
-// caller's identity in front, or one client could read another's reply.
+// readKey leaves it to Once to refuse a missing key. A service with accounts must
+// add the caller's identity to the others, or one client could read another's reply.
 func readKey(r *http.Request, _ []byte) (string, error) {
-	key := r.Header.Get("Idempotency-Key")
-	if key == "" || len(key) > txn.MaxKeySize {
-		return "", errBadKey
-	}
-	return key, nil
+	return r.Header.Get("Idempotency-Key"), nil
 }
 
 func readPlacement(r *http.Request, body []byte) (p placement, err error) {

@@ -26,14 +26,5 @@ func Open(ctx context.Context, dsn string, logger *slog.Logger) (*pgxtx.DB, erro
 		return nil, err
 	}
 	poolConfig.ConnConfig.Tracer = otelpgx.NewTracer()
-	pgxtx.Configure(poolConfig)
-	pool, err := pgxpool.NewWithConfig(ctx, poolConfig)
-	if err != nil {
-		return nil, err
-	}
-	db, err := pgxtx.New(pool, cfg)
-	if err != nil {
-		pool.Close()
-	}
-	return db, err
+	return pgxtx.OpenConfig(ctx, poolConfig, cfg)
 }
