@@ -161,7 +161,8 @@ func (c *conn) Commit(ctx context.Context) (known bool, err error) {
 		known = true
 	case code == adminShutdown || code == idleInTransactionTimeout || code == transactionTimeout:
 		// The server ended the session before it had answered the step ahead of COMMIT.
-		known = done < steps-1
+		// Past the deadline that would race with our giving up, for the same cause.
+		known = done < steps-1 && time.Now().Before(c.tx.Deadline)
 	}
 	return known, c.land(err)
 }
