@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"github.com/txbound/txbound/txn"
@@ -39,8 +38,7 @@ type teller struct {
 	*client
 	record
 	caller context.Context
-	cancel context.CancelFunc
-	left   atomic.Bool // cancel has returned; until then it may not have reached the unit's context
+	leave  context.CancelFunc
 	report txn.Report
 	timers []*time.Timer
 
@@ -69,8 +67,8 @@ var (
 // perform runs p as an outermost unit.
 func (c *client) perform(p plan) record {
 	t := &teller{plan: p, client: c, record: record{ID: p.id}}
-	t.caller, t.cancel = context.WithCancel(context.WithValue(context.Background(), tellerKey{}, t))
-	defer t.cancel()
+	t.caller, t.leave = context.WithCancel(context.WithValue(context.Background(), tellerKey{}, t))
+	defer t.leave()
 	if root := p.steps[0]; root.trouble == leavesAnyTime {
 		t.leaveAfter(root.leave)
 	}
@@ -103,7 +101,7 @@ func (t *teller) call() (err error) {
 		t.runs++
 		t.Legs, t.ignoring, t.late = 0, 0, false
 		err := t.transfer(ctx, 0)
-		t.late = t.left.Load() || ctx.Err() != nil || overdue(ctx)
+		t.late = t.stopped(ctx)
 		return t.id, err
 	}
 	if t.shape == once {
@@ -199,17 +197,12 @@ func (t *teller) write(ctx context.Context, entries ...entry) error {
 	return err
 }
 
-func (t *teller) leave() {
-	t.cancel()
-	t.left.Store(true)
-}
-
 func (t *teller) leaveAfter(d time.Duration) { t.timers = append(t.timers, time.AfterFunc(d, t.leave)) }
 
-// overdue goes by the clock, not by what the library has noticed.
-func overdue(ctx context.Context) bool {
+// stopped goes by the caller and the clock, not by what the library has noticed.
+func (t *teller) stopped(ctx context.Context) bool {
 	deadline, _ := ctx.Deadline()
-	return !time.Now().Before(deadline)
+	return t.caller.Err() != nil || !time.Now().Before(deadline)
 }
 
 func (t *teller) violate(c check, format string, args ...any) {
@@ -217,7 +210,7 @@ func (t *teller) violate(c check, format string, args ...any) {
 }
 
 func (t *teller) checkStatement(ctx context.Context, interrupted bool, err error) {
-	if interrupted && t.caller.Err() == nil && !overdue(ctx) {
+	if interrupted && !t.stopped(ctx) {
 		t.violate(strayCancel, "a statement was interrupted with time left: %v", err)
 	}
 }
