@@ -77,11 +77,9 @@ func (c *conn) Savepoint(ctx context.Context, deadline time.Time, name string) e
 	return c.run(ctx, "SAVEPOINT "+name)
 }
 
-func (c *conn) ReleaseSavepoint(ctx context.Context, name string) error {
-	return c.run(ctx, "RELEASE SAVEPOINT "+name)
-}
+// ReleaseSavepoint has nothing to do: the next savepoint of a name replaces the last.
+func (*conn) ReleaseSavepoint(string) {}
 
-// RollbackTo leaves the savepoint in place, for the next of its name to replace.
 func (c *conn) RollbackTo(ctx context.Context, name string) error {
 	if err := c.settleProbe(ctx); err != nil {
 		return err

@@ -34,13 +34,14 @@ type conn struct {
 
 // A lease is the part of a conn that each transaction starts afresh.
 type lease struct {
-	std     *stdlib.Conn
-	tx      driver.Tx
-	begun   bool      // the server has run BEGIN
-	dirty   bool      // a flight has gone out since the server last told one that it was idle
-	beganAt time.Time // no later than the server's transaction_timestamp()
-	riding  bool      // the flight is with the wire
-	checked bool      // the prepared statements are known to exist
+	std       *stdlib.Conn
+	tx        driver.Tx
+	begun     bool      // the server has run BEGIN
+	dirty     bool      // a flight has gone out since the server last told one that it was idle
+	beganAt   time.Time // no later than the server's transaction_timestamp()
+	toRelease string    // a savepoint, with the next flight
+	riding    bool      // the flight is with the wire
+	checked   bool      // the prepared statements are known to exist
 
 	// The statement_timeout in force was right for limitFor as of limitAt.
 	limitFor, limitAt time.Time
@@ -108,16 +109,14 @@ func (c *conn) Savepoint(ctx context.Context, deadline time.Time, name string) e
 	return c.trip(ctx)
 }
 
-func (c *conn) ReleaseSavepoint(ctx context.Context, name string) error {
-	c.flight.command("RELEASE SAVEPOINT ", name)
-	return c.trip(ctx)
-}
+// ReleaseSavepoint need only remember the latest, which takes with it any inside it.
+func (c *conn) ReleaseSavepoint(name string) { c.toRelease = name }
 
 func (c *conn) RollbackTo(ctx context.Context, name string) error {
 	c.queue.clear()
-	c.limitFor = time.Time{}
+	c.limitFor, c.toRelease = time.Time{}, name
 	c.flight.command("ROLLBACK TO SAVEPOINT ", name)
-	return c.ReleaseSavepoint(ctx, name)
+	return c.trip(ctx)
 }
 
 func (c *conn) Rollback(ctx context.Context) error {

@@ -56,6 +56,12 @@ func TestWarmUnitTakesOneTripMoreThanItsStatements(t *testing.T) {
 			assert.Equal(t, n+1, trips)
 		}
 
+		if !f.unconfigured && f.mode != pgx.QueryExecModeDescribeExec {
+			f.proxy.ResetStats()
+			require.NoError(t, f.run(long, func(ctx context.Context) error { return f.RunInTx(ctx, step, unit) }))
+			assert.Equal(t, n+2, f.proxy.Stats().RoundTrips, "a savepoint adds one")
+		}
+
 		f.proxy.ResetStats()
 		require.NoError(t, f.run(long, func(context.Context) error { return nil }))
 		assert.Zero(t, f.proxy.Stats().RoundTrips, "a unit with no statement")

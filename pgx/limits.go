@@ -74,8 +74,8 @@ func (s *server) limit(setting string, d time.Duration) int64 {
 	return min(max(int64((d+time.Millisecond-1)/time.Millisecond), minLimit), s.ceiling(setting))
 }
 
-// plan fills the flight with all that is owed to the server: BEGIN, the queued
-// writes and, unless it is "", the setting that must hold for what comes next.
+// plan fills the flight with all that is owed to the server: BEGIN or RELEASE,
+// the queued writes and, unless it is "", the setting that must hold for what comes next.
 func (c *conn) plan(ctx context.Context, deadline time.Time, setting string) error {
 	if c.server == nil {
 		if err := c.inspect(ctx); err != nil {
@@ -95,6 +95,10 @@ func (c *conn) plan(ctx context.Context, deadline time.Time, setting string) err
 			c.flight.set(statementTimeout, c.server.limit(statementTimeout, deadline.Sub(now)))
 			c.limitFor, c.limitAt = deadline, now
 		}
+	}
+	if c.toRelease != "" {
+		c.flight.command("RELEASE SAVEPOINT ", c.toRelease)
+		c.toRelease = ""
 	}
 	switch {
 	case queued:

@@ -5,10 +5,7 @@ import (
 	"errors"
 	"math"
 	"sync"
-	"testing"
 	"time"
-
-	"github.com/stretchr/testify/require"
 
 	"github.com/txbound/txbound/txn"
 	"github.com/txbound/txbound/txn/driver"
@@ -18,30 +15,30 @@ import (
 // repositories are fakes. It is the real engine, so budgets, nesting, hooks and
 // [txn.Once] behave as in production. It works under testing/synctest.
 type Runner struct {
-	engine *txn.Engine
-	pool   *memoryPool
+	pool *memoryPool
 }
 
-// NewRunner returns a Runner with an empty key table.
-func NewRunner(t testing.TB, cfg txn.Config) *Runner {
-	t.Helper()
+// NewRunner returns a Runner with an empty key table. It panics if cfg is invalid.
+func NewRunner(cfg txn.Config) *Runner {
 	pool := &memoryPool{keys: make(map[keyID]*memoryKey)}
 	engine, err := txn.NewEngine(pool, cfg)
-	require.NoError(t, err)
+	if err != nil {
+		panic(err)
+	}
 	pool.engine = engine
-	return &Runner{engine: engine, pool: pool}
+	return &Runner{pool}
 }
 
 // RunInTx implements [txn.Runner].
 func (r *Runner) RunInTx(ctx context.Context, spec txn.Spec, fn func(context.Context) error) error {
-	return r.engine.RunInTx(ctx, spec, fn)
+	return r.pool.engine.RunInTx(ctx, spec, fn)
 }
 
 // Statement stands for one statement that comes to err. A fake repository calls
 // it to get a real one's checks: it fails with no unit or no time left, and an
 // error fails the unit.
 func (r *Runner) Statement(ctx context.Context, err error) error {
-	_, err = r.engine.Do(ctx, func(*txn.Statement) error { return err })
+	_, err = r.pool.engine.Do(ctx, func(*txn.Statement) error { return err })
 	return err
 }
 
@@ -181,9 +178,9 @@ func (c *memoryConn) RollbackTo(_ context.Context, name string) error {
 	return nil
 }
 
-func (*memoryConn) Finish(_ context.Context, err error) error      { return err }
-func (*memoryConn) Flush(context.Context, time.Time) error         { return nil }
-func (*memoryConn) ReleaseSavepoint(context.Context, string) error { return nil }
-func (*memoryConn) Cancel(context.Context) error                   { return nil }
-func (*memoryConn) Kill()                                          {}
-func (*memoryConn) Release(reuse bool) bool                        { return reuse }
+func (*memoryConn) Finish(_ context.Context, err error) error { return err }
+func (*memoryConn) Flush(context.Context, time.Time) error    { return nil }
+func (*memoryConn) ReleaseSavepoint(string)                   {}
+func (*memoryConn) Cancel(context.Context) error              { return nil }
+func (*memoryConn) Kill()                                     {}
+func (*memoryConn) Release(reuse bool) bool                   { return reuse }

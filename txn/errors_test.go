@@ -123,7 +123,7 @@ func TestUnknownCommitGoesToTheDefaultLogger(t *testing.T) {
 	defer slog.SetDefault(slog.Default())
 	slog.SetDefault(slog.New(slog.NewTextHandler(&logged, nil)))
 
-	r := testsupport.NewRunner(t, txn.Config{})
+	r := testsupport.NewRunner(txn.Config{})
 	r.LoseNextCommitReply()
 	assert.ErrorIs(t, r.RunInTx(t.Context(), txn.Spec{Name: "order", Timeout: time.Minute}, func(ctx context.Context) error {
 		_, err := txn.Once(ctx, r, patient, "request-9", func(context.Context) (int, error) { return 1, nil })

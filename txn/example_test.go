@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"testing"
 	"time"
 
 	"github.com/txbound/txbound/testsupport"
@@ -12,7 +11,7 @@ import (
 )
 
 // db stands for what pgxtx.Open or mysqlx.Open returns.
-var db = testsupport.NewRunner(new(testing.T), txn.Config{})
+var db = testsupport.NewRunner(txn.Config{})
 
 func ExampleRunner_runInTx() {
 	spec := txn.Spec{Name: "checkout", Timeout: 20 * time.Millisecond}

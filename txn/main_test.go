@@ -120,7 +120,7 @@ func (c rigConn) Release(reuse bool) bool {
 func (rigConn) Finish(_ context.Context, err error) error          { return err }
 func (rigConn) Flush(context.Context, time.Time) error             { return nil }
 func (rigConn) Savepoint(context.Context, time.Time, string) error { return nil }
-func (rigConn) ReleaseSavepoint(context.Context, string) error     { return nil }
+func (rigConn) ReleaseSavepoint(string)                            {}
 func (rigConn) RollbackTo(context.Context, string) error           { return nil }
 func (rigConn) Cancel(context.Context) error                       { return nil }
 func (rigConn) Kill()                                              {}

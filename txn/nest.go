@@ -117,25 +117,15 @@ func (u *Unit) within(f *Unit) bool {
 	return u == f
 }
 
-// releaseSavepoint keeps the work of frame u. The request never waits on the
-// server, so it is not cancelled; if it hangs, the outer unit's stop ends it.
+// releaseSavepoint keeps the work of frame u, unless an outer unit has failed
+// meanwhile and may be using the connection to roll back.
 func (u *Unit) releaseSavepoint() error {
 	t := u.tx
-	t.control.Lock()
-	defer t.control.Unlock()
-	t.mu.Lock()
-	cause := u.cause
-	t.mu.Unlock()
-	if cause != nil {
-		return cause // an outer unit has failed meanwhile
-	}
-	err := t.conn.ReleaseSavepoint(&t.ctx, u.savepoint())
-	if err == nil {
-		return nil
-	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	u.parent.poll(time.Now())
-	u.doom(err)
-	return also(u.cause, err)
+	if u.cause != nil {
+		return u.cause
+	}
+	t.conn.ReleaseSavepoint(u.savepoint())
+	return nil
 }

@@ -26,7 +26,7 @@ func once[T any](r txn.Runner, value T) (T, error) {
 // kept checks that the first caller and a repeat both get want for value.
 func kept[T any](value, want T) func(*testing.T) {
 	return func(t *testing.T) {
-		r := testsupport.NewRunner(t, txn.Config{})
+		r := testsupport.NewRunner(txn.Config{})
 		for _, offered := range []T{value, *new(T)} {
 			got, err := once(r, offered)
 			require.NoError(t, err)
@@ -40,7 +40,7 @@ func keptAsIs[T any](value T) func(*testing.T) { return kept(value, value) }
 // refused checks that value fails the unit and leaves its key free.
 func refused[T any](value T, message string) func(*testing.T) {
 	return func(t *testing.T) {
-		r := testsupport.NewRunner(t, txn.Config{})
+		r := testsupport.NewRunner(txn.Config{})
 		got, err := once(r, value)
 		assert.ErrorContains(t, err, message)
 		assert.Zero(t, got)
@@ -107,7 +107,7 @@ func TestOnceKeepsOnlyResultsThatReadBackTheSame(t *testing.T) {
 
 func TestOnceKeepsTheInstantOfALocalTime(t *testing.T) {
 	for _, at := range []time.Time{time.Now(), time.Now().In(time.FixedZone("east", 19800))} {
-		got, err := once(testsupport.NewRunner(t, txn.Config{}), at)
+		got, err := once(testsupport.NewRunner(txn.Config{}), at)
 		require.NoError(t, err)
 		assert.True(t, at.Equal(got))
 	}
@@ -116,7 +116,7 @@ func TestOnceKeepsTheInstantOfALocalTime(t *testing.T) {
 // misfit stores one value, and asks for it as a T.
 func misfit[T, Stored any](t *testing.T, stored Stored) {
 	t.Helper()
-	r := testsupport.NewRunner(t, txn.Config{})
+	r := testsupport.NewRunner(txn.Config{})
 	_, err := once(r, stored)
 	require.NoError(t, err)
 	got, err := once(r, *new(T))
@@ -135,7 +135,7 @@ func TestStoredResultOfAnotherTypeIsAnError(t *testing.T) {
 }
 
 func TestStoredResultFitsATypeThatHasGainedAField(t *testing.T) {
-	r := testsupport.NewRunner(t, txn.Config{})
+	r := testsupport.NewRunner(txn.Config{})
 	_, err := once(r, struct{ ID int }{1})
 	require.NoError(t, err)
 	got, err := once(r, struct{ ID, Cents int }{})

@@ -61,10 +61,11 @@ type Conn interface {
 	// Savepoint flushes and then sets a savepoint. The name needs no quoting.
 	Savepoint(ctx context.Context, deadline time.Time, name string) error
 
-	// ReleaseSavepoint keeps the work done since the savepoint.
-	ReleaseSavepoint(ctx context.Context, name string) error
+	// ReleaseSavepoint notes that the savepoint is no longer needed. It sends
+	// nothing now, and the name may be set again.
+	ReleaseSavepoint(name string)
 
-	// RollbackTo undoes the work done since the savepoint, and removes it.
+	// RollbackTo undoes the work done since the savepoint, and releases it.
 	RollbackTo(ctx context.Context, name string) error
 
 	// Commit returns true and nil if the transaction committed, and true and an

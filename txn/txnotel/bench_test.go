@@ -20,7 +20,7 @@ import (
 func BenchmarkObservers(b *testing.B) {
 	run := func(name string, cfg txn.Config) {
 		b.Run(name, func(b *testing.B) {
-			runner := testsupport.NewRunner(b, cfg)
+			runner := testsupport.NewRunner(cfg)
 			b.ReportAllocs()
 			for b.Loop() {
 				if err := runner.RunInTx(b.Context(), pay, succeed); err != nil {

@@ -4,10 +4,12 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"time"
 
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
+	"github.com/txbound/txbound/testsupport"
 	"github.com/txbound/txbound/txn"
 	"github.com/txbound/txbound/txn/txnotel"
 )
@@ -22,9 +24,11 @@ func ExampleInstrument() {
 		log.Fatal(err)
 	}
 
-	// Give cfg to pgxtx.Open or mysqlx.Open. A unit that runs out of time then does this:
-	ctx := cfg.Start(context.Background(), txn.Spec{Name: "checkout"})
-	cfg.Observe(ctx, txn.Report{Name: "checkout", Outcome: txn.TimedOut})
+	db := testsupport.NewRunner(cfg) // or pgxtx.Open, or mysqlx.Open
+	_ = db.RunInTx(context.Background(), txn.Spec{Name: "checkout", Timeout: time.Millisecond}, func(ctx context.Context) error {
+		<-ctx.Done()
+		return nil
+	})
 
 	for _, span := range spans.Ended() {
 		fmt.Println(span.Name(), span.Status().Code, span.Status().Description)

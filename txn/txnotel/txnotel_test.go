@@ -54,7 +54,7 @@ func newFixture(t *testing.T, cfg txn.Config) *fixture {
 		MeterProvider:  sdkmetric.NewMeterProvider(sdkmetric.WithReader(f.reader)),
 	})
 	require.NoError(t, err)
-	f.Runner = testsupport.NewRunner(t, f.cfg)
+	f.Runner = testsupport.NewRunner(f.cfg)
 	return f
 }
 

@@ -2,28 +2,28 @@ package txnslog_test
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"os"
 	"time"
 
+	"github.com/txbound/txbound/testsupport"
 	"github.com/txbound/txbound/txn"
 	"github.com/txbound/txbound/txn/txnslog"
 )
 
 func ExampleInstrument() {
-	logger := slog.New(slog.NewTextHandler(os.Stdout, &slog.HandlerOptions{ReplaceAttr: withoutTime}))
-	cfg := txnslog.Instrument(txn.Config{}, logger)
+	logger := slog.New(slog.NewTextHandler(os.Stdout, &slog.HandlerOptions{ReplaceAttr: withoutTimes}))
+	db := testsupport.NewRunner(txnslog.Instrument(txn.Config{}, logger)) // or pgxtx.Open, or mysqlx.Open
 
-	// Give cfg to pgxtx.Open or mysqlx.Open. Each unit then ends with a call like these.
-	cfg.Observe(context.Background(), txn.Report{Name: "checkout", Outcome: txn.Committed})
-	cfg.Observe(context.Background(), txn.Report{
-		Name: "checkout", Outcome: txn.Shed, Budget: time.Second, Elapsed: 900 * time.Millisecond, PoolWait: 900 * time.Millisecond,
+	_ = db.RunInTx(context.Background(), txn.Spec{Name: "checkout", Timeout: time.Minute}, func(context.Context) error {
+		return errors.New("out of stock")
 	})
-	// Output: level=WARN msg="txn: unit" unit=checkout outcome=shed attempts=0 budget=1s elapsed=900ms pool_wait=900ms hold_time=0s in_database=0s unwind_time=0s
+	// Output: level=INFO msg="txn: unit" unit=checkout outcome=rolled_back attempts=1
 }
 
-func withoutTime(_ []string, a slog.Attr) slog.Attr {
-	if a.Key == slog.TimeKey {
+func withoutTimes(_ []string, a slog.Attr) slog.Attr {
+	if kind := a.Value.Kind(); kind == slog.KindTime || kind == slog.KindDuration {
 		return slog.Attr{}
 	}
 	return a

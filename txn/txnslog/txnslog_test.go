@@ -28,7 +28,7 @@ func logged(cfg txn.Config) (txn.Config, *strings.Builder) {
 func TestTimeoutIsLoggedWithoutItsKeyOrErrorText(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cfg, out := logged(txn.Config{})
-		_, err := txn.Once(t.Context(), testsupport.NewRunner(t, cfg), txn.Spec{Name: "pay", Timeout: time.Second}, "secret key",
+		_, err := txn.Once(t.Context(), testsupport.NewRunner(cfg), txn.Spec{Name: "pay", Timeout: time.Second}, "secret key",
 			func(ctx context.Context) (int, error) {
 				<-ctx.Done()
 				return 0, errors.New("secret argument")
@@ -66,4 +66,11 @@ func TestUnitIsLoggedEvenIfTheUsersObserverPanics(t *testing.T) {
 	cfg, out := logged(txn.Config{Observe: func(context.Context, txn.Report) { panic("observer") }})
 	assert.PanicsWithValue(t, "observer", func() { cfg.Observe(t.Context(), txn.Report{Name: "pay"}) })
 	assert.Contains(t, out.String(), "unit=pay")
+}
+
+func withoutTime(_ []string, a slog.Attr) slog.Attr {
+	if a.Key == slog.TimeKey {
+		return slog.Attr{}
+	}
+	return a
 }
