@@ -73,8 +73,7 @@ func unknownCommit(t *testing.T, f *fixture) {
 		silent, commits bool
 	}{
 		{fault: testsupport.DropReply, silent: true, commits: true},
-		// With only the request dropped, the server's notice that it has ended the idle session could settle it.
-		{fault: testsupport.Freeze, silent: true},
+		{fault: testsupport.DropRequest, silent: true},
 		{fault: testsupport.CutReply, commits: true},
 		{fault: testsupport.CutRequest},
 	} {
@@ -90,7 +89,7 @@ func unknownCommit(t *testing.T, f *fixture) {
 		assert.True(t, db.lastReport().ConnLost)
 		assert.Regexp(t, `level=ERROR .*unknown.* unit=brief`, db.logged())
 
-		if db.proxy.Cut(); c.commits {
+		if c.commits {
 			stored = append(stored, id)
 		}
 		f.requireIdle()
