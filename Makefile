@@ -3,7 +3,7 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/txbound
 # Every package of every module in go.work.
 PACKAGES = $(patsubst $(CURDIR)%,.%/...,$(shell cd '$(CURDIR)' && go list -m -f '{{.Dir}}'))
 
-.PHONY: help demo test lint bench torture servers
+.PHONY: help demo test lint bench torture mutate servers
 
 help:
 	@echo 'make demo      show what a deadline does, on a private PostgreSQL'
@@ -11,6 +11,7 @@ help:
 	@echo 'make lint      build, vet and lint all modules'
 	@echo 'make bench     run the load benchmark (ARGS are its flags)'
 	@echo 'make torture   run a million units under faults'
+	@echo 'make mutate    check that the torture test catches a missing safeguard'
 	@echo 'make servers   install the servers that are missing; the targets above do so too'
 
 demo:
@@ -32,6 +33,9 @@ bench: servers
 
 torture: servers
 	go test ./internal/torture -run Torture -timeout 0 -v -units 1000000
+
+mutate: servers
+	scripts/mutate.sh
 
 servers:
 	@scripts/install-servers.sh
