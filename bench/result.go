@@ -1,0 +1,148 @@
+package main
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/HdrHistogram/hdrhistogram-go"
+	"gonum.org/v1/gonum/stat"
+
+	"github.com/txbound/txbound/bench/internal/contender"
+	"github.com/txbound/txbound/bench/internal/worker"
+)
+
+// A result is what one contender did in one case.
+type result struct {
+	Contender           string
+	Rounds              []round
+	Throughput, Goodput spread
+
+	Latency, LockHold, PastDeadline distribution
+
+	Transfers, Failed int64 // in the timed slices, lead-in included
+	RoundTrips        float64
+	ConnectionsLost   int64
+	UnknownOutcomes   int
+	FalseOutcomes     int
+	Balanced          bool
+	Crashes           []string `json:",omitempty"`
+	FirstError        string   `json:",omitempty"`
+
+	ours  bool
+	trips int64
+}
+
+// A round has rates for each second, which are zero after a crash.
+type round struct {
+	Throughput float64 // commits
+	Goodput    float64 // commits that returned within the budget
+}
+
+func newResult(who contender.Contender) *result {
+	return &result{Contender: who.Name, ours: who.Ours, Balanced: true}
+}
+
+// addEvidence takes in what the server showed of a slice, timed or not.
+func (r *result) addEvidence(s slice) {
+	r.Balanced = r.Balanced && s.balanced
+	if s.crash != nil {
+		// Its locks went with its process, which says nothing of its deadlines.
+		r.Crashes = append(r.Crashes, s.crash.Error())
+		return
+	}
+	r.FalseOutcomes += falseOutcomes(s.tally, s.stored)
+	r.UnknownOutcomes += len(s.tally.InDoubt)
+	r.ConnectionsLost += s.tally.Lost
+	r.FirstError = cmp.Or(r.FirstError, s.tally.FirstError)
+	for _, h := range s.holds {
+		r.LockHold.add(h.freed.Sub(h.At))
+		r.PastDeadline.add(h.freed.Sub(cmp.Or(s.tally.HungUp[h.Transfer], h.Deadline)))
+	}
+}
+
+func (r *result) addRound(t *worker.Tally) {
+	if t == nil {
+		r.Rounds = append(r.Rounds, round{})
+		return
+	}
+	seconds := t.Elapsed.Seconds()
+	r.Rounds = append(r.Rounds, round{float64(t.Commits) / seconds, float64(t.InTime) / seconds})
+	r.Transfers += t.Started
+	r.Failed += t.Started - int64(len(t.Succeeded)+len(t.InDoubt))
+	r.trips += t.RoundTrips
+	for _, latency := range t.Latencies {
+		r.Latency.add(latency)
+	}
+}
+
+func (r *result) summarize() {
+	var throughputs, goodputs []float64
+	for _, round := range r.Rounds {
+		throughputs, goodputs = append(throughputs, round.Throughput), append(goodputs, round.Goodput)
+	}
+	r.Throughput, r.Goodput = spreadOf(throughputs), spreadOf(goodputs)
+	r.RoundTrips = float64(r.trips) / float64(max(1, r.Transfers))
+	r.Latency.summarize()
+	r.LockHold.summarize()
+	r.PastDeadline.summarize()
+}
+
+// speedOver compares throughput round by round, since the machine's speed
+// varies less within a round than between two.
+func (r *result) speedOver(peer *result) (spread, bool) {
+	if r == nil || peer == nil {
+		return spread{}, false
+	}
+	var ratios []float64
+	for i, theirs := range peer.Rounds {
+		if theirs.Throughput > 0 {
+			ratios = append(ratios, r.Rounds[i].Throughput/theirs.Throughput)
+		}
+	}
+	return spreadOf(ratios), len(ratios) > 0
+}
+
+// A spread is the median of the rounds, and their lower and upper quartiles.
+type spread struct{ Median, Low, High float64 }
+
+func spreadOf(values []float64) spread {
+	n := len(values)
+	if n == 0 {
+		return spread{}
+	}
+	values = slices.Sorted(slices.Values(values))
+	return spread{
+		Median: (values[(n-1)/2] + values[n/2]) / 2,
+		Low:    stat.Quantile(0.25, stat.Empirical, values, nil),
+		High:   stat.Quantile(0.75, stat.Empirical, values, nil),
+	}
+}
+
+// enoughSamples is the fewest from which a p99 is more than the maximum.
+const enoughSamples = 100
+
+// A distribution sums up the durations of all rounds, to three digits.
+type distribution struct {
+	Samples       int64
+	P50, P99, Max time.Duration
+	microseconds  *hdrhistogram.Histogram
+}
+
+func (d *distribution) add(sample time.Duration) {
+	if d.microseconds == nil {
+		d.microseconds = hdrhistogram.New(1, time.Hour.Microseconds(), 3)
+	}
+	_ = d.microseconds.RecordValue(min(max(sample, 0), time.Hour).Microseconds()) // It is in range.
+}
+
+func (d *distribution) summarize() {
+	if h := d.microseconds; h != nil {
+		at := func(percentile float64) time.Duration {
+			return time.Duration(h.ValueAtPercentile(percentile)) * time.Microsecond
+		}
+		*d = distribution{Samples: h.TotalCount(), P50: at(50), P99: at(99), Max: at(100)}
+	}
+}
+
+func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
