@@ -44,9 +44,10 @@ func (s *slice) measure() *Tally {
 	}
 	s.running.Wait()
 
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	s.tally.Elapsed = time.Since(start)
+	if s.tally.FirstError != "" {
+		time.Sleep(10 * time.Millisecond) // The drivers close broken connections in the background.
+	}
 	if s.Rate > 0 {
 		s.tally.Elapsed = s.Duration
 	}
@@ -87,7 +88,7 @@ func (s *slice) anyAccount() int { return 1 + rand.IntN(s.worker.Scale*AccountsP
 
 // transfer counts both budget and latency from due, however late it is called.
 func (s *slice) transfer(due time.Time, account int) {
-	deadline, timed := due.Add(s.Budget), !due.Before(s.timedFrom)
+	deadline := due.Add(s.Budget)
 	t := &contender.Transfer{
 		ID: s.started.Add(1), Account: account, Delta: rand.IntN(10001) - 5000,
 		Teller: 1 + rand.IntN(s.worker.Scale*TellersPerBranch), Branch: 1,
@@ -96,7 +97,7 @@ func (s *slice) transfer(due time.Time, account int) {
 	if !s.Hot {
 		t.Branch += rand.IntN(s.worker.Scale)
 	}
-	if s.Watch && timed {
+	if s.Watch && s.timed(due) {
 		t.Locked = func() { s.announce(Lock{t.ID, account, time.Now(), deadline}) }
 	}
 	ctx := context.Background()
@@ -105,7 +106,7 @@ func (s *slice) transfer(due time.Time, account int) {
 		ctx = s.hangUpAt(deadline, t.ID)
 	}
 	err := s.worker.run(ctx, t)
-	s.record(t.ID, err, timed, time.Since(due))
+	s.record(t.ID, err, due, time.Now())
 }
 
 func (s *slice) hangUpAt(when time.Time, id int64) context.Context {
@@ -128,7 +129,13 @@ func (s *slice) announce(lock Lock) {
 	}
 }
 
-func (s *slice) record(id int64, err error, timed bool, latency time.Duration) {
+// timed leaves out an open loop's lead-in, and its end, when the queue drains
+// with no new arrivals to compete with.
+func (s *slice) timed(at time.Time) bool {
+	return s.Rate == 0 || !at.Before(s.timedFrom) && at.Sub(s.timedFrom) < s.Duration
+}
+
+func (s *slice) record(id int64, err error, due, returned time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t := &s.tally
@@ -140,11 +147,11 @@ func (s *slice) record(id int64, err error, timed bool, latency time.Duration) {
 	case t.FirstError == "":
 		t.FirstError = err.Error()
 	}
-	if !timed {
-		return
+	latency := returned.Sub(due)
+	if s.timed(due) {
+		t.Latencies = append(t.Latencies, latency)
 	}
-	t.Latencies = append(t.Latencies, latency)
-	if err == nil {
+	if err == nil && s.timed(returned) {
 		t.Commits++
 		if latency <= s.Budget {
 			t.InTime++
