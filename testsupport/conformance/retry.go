@@ -91,14 +91,16 @@ func deadlocked(lose func(context.Context, *client) error) func(*testing.T, *fix
 		if f.Kind.IsPostgres() {
 			favour = "SET LOCAL deadlock_timeout = '1min'"
 		}
+		won := background(func() error { return nil })
 		conflicted(db, sql.LevelDefault, f.sql.deadlock, func(ctx context.Context) error {
+			// The last rival may not have woken yet, and would wait for this unit instead.
+			require.NoError(t, receive(t, won))
 			require.NoError(t, db.bump(ctx, 1))
 			rival := f.rivalTx(sql.LevelDefault, favour, lockCounter(2))
-			won := background(func() error {
+			won = background(func() error {
 				_, err := rival.Exec(lockCounter(1))
 				return errors.Join(err, rival.Rollback())
 			})
-			t.Cleanup(func() { assert.NoError(t, receive(t, won)) })
 			if f.Kind.IsPostgres() {
 				require.NoError(t, db.exec(ctx, "SET LOCAL deadlock_timeout = '10ms'"))
 				for f.server.Int(t, "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'transactionid'") == 0 {
@@ -110,6 +112,7 @@ func deadlocked(lose func(context.Context, *client) error) func(*testing.T, *fix
 			assert.Equal(t, f.sql.deadlock, code(err), "%v", err)
 			return err
 		})
+		require.NoError(t, receive(t, won))
 		assert.Zero(t, f.counter(1))
 	}
 }
