@@ -207,3 +207,13 @@ func TestSlowUndoOfASavepointHasTheOuterUnitsTime(t *testing.T) {
 		assert.Equal(t, "2=b", f.stored())
 	})
 }
+
+func TestCommitThatACharacterSetHidesIsDetected(t *testing.T) {
+	onBothServers(t, func(t *testing.T, f *fixture) {
+		f.open(f.dsn(func(c *mysql.Config) { c.MultiStatements = true }) + "&charset=gbk")
+		require.ErrorIs(t, f.run(long, func(ctx context.Context) error {
+			return errors.Join(f.exec(ctx, insert, 1, "a"), f.exec(ctx, "SELECT '\xbf\\'; COMMIT; -- '"))
+		}), txn.ErrPartialCommit)
+		assert.Equal(t, "1=a", f.stored())
+	})
+}

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -33,7 +34,7 @@ type limit struct {
 	ceiling int64 // the session's own value, which is never loosened
 }
 
-const inspectSQL = `SHOW SESSION VARIABLES WHERE Variable_name IN ('version', 'sql_mode', 'autocommit',
+const inspectSQL = `SHOW SESSION VARIABLES WHERE Variable_name IN ('version', 'sql_mode', 'character_set_client', 'autocommit',
 'transaction_isolation', 'transaction_read_only', 'innodb_lock_wait_timeout', 'lock_wait_timeout', 'wait_timeout',
 'net_write_timeout', 'max_execution_time', 'max_statement_time', 'idle_transaction_timeout')`
 
@@ -54,7 +55,7 @@ func (s *session) inspect(ctx context.Context) error {
 		return fmt.Errorf("reading the server's version %q: %w", vars["version"], err)
 	}
 	s.dialect = sqlscan.Dialect{MySQL: true, MariaDB: sv.mariadb, Version: major*10000 + minor*100 + patch}
-	s.setMode(vars["sql_mode"])
+	s.setMode(vars)
 
 	// With autocommit off, nothing commits by itself even after the server has
 	// rolled back on its own.
@@ -82,8 +83,12 @@ func (s *session) inspect(ctx context.Context) error {
 	return nil
 }
 
-// setMode makes the scanner read quotes as the given sql_mode does.
-func (s *session) setMode(mode string) {
+const modeSQL = "SHOW SESSION VARIABLES WHERE Variable_name IN ('sql_mode', 'character_set_client')"
+
+// setMode makes the scanner read quotes as the session does, if it can.
+func (s *session) setMode(vars map[string]string) {
+	mode := vars["sql_mode"]
+	s.misread = strings.Contains(mode, "MSSQL") || slices.Contains([]string{"big5", "cp932", "gb18030", "gbk", "sjis"}, vars["character_set_client"])
 	s.dialect.BackslashEscapes = !strings.Contains(mode, "NO_BACKSLASH_ESCAPES")
 	s.dialect.ANSIQuotes = strings.Contains(mode, "ANSI_QUOTES")
 }

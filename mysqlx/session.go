@@ -32,8 +32,9 @@ type session struct {
 	driverConn
 	server   server
 	dialect  sqlscan.Dialect
+	misread  bool // quotes may end elsewhere than the scanner thinks
 	prepared *simplelru.LRU[string, preparedStmt]
-	changed  bool // a statement has changed how text is read, outdating those two
+	changed  bool // a statement has changed how text is read, outdating those three
 
 	killer *killer
 	token  string // the named lock by which KILL finds this connection

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql/driver"
 	"errors"
+	"strings"
 
 	"github.com/txbound/txbound/txn"
 )
@@ -64,17 +65,18 @@ func (c *conn) ready(st *txn.Statement, query string) (prefix string, err error)
 	ctx := st.Context()
 	if c.changed {
 		c.prepared.Purge()
-		vars, err := c.show(c.bind(ctx), "SHOW SESSION VARIABLES LIKE 'sql_mode'")
+		vars, err := c.show(c.bind(ctx), modeSQL)
 		if err != nil {
 			return "", err
 		}
-		c.setMode(vars["sql_mode"])
+		c.setMode(vars)
 		c.changed = false
 	}
 	info, err := c.dialect.Scan(query)
 	if err != nil {
 		return "", err
 	}
+	info.Opaque = info.Opaque || c.misread && strings.Contains(query, ";")
 	if err := c.limit(ctx, st.Deadline(), query); err != nil {
 		return "", err
 	}
@@ -83,7 +85,7 @@ func (c *conn) ready(st *txn.Statement, query string) (prefix string, err error)
 			return "", err
 		}
 	}
-	c.changed = info.Session
+	c.changed = info.Session || info.Opaque && !info.Call // a procedure's sql_mode ends with it
 	if c.server.prefix == "" || !info.Plain && !info.Call {
 		return "", nil
 	}
