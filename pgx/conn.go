@@ -41,10 +41,9 @@ type lease struct {
 	beganAt   time.Time // no later than the server's transaction_timestamp()
 	toRelease string    // a savepoint, with the next flight
 	riding    bool      // the flight is with the wire
-	checked   bool      // the prepared statements are known to exist
 
-	// The statement_timeout in force was right for limitFor as of limitAt.
-	limitFor, limitAt time.Time
+	scanned, firstIsPlain     bool // of the transaction's statements
+	statementLimit, lockLimit stamp
 }
 
 func newConn(c *pgx.Conn) *conn {
@@ -66,14 +65,18 @@ func ready(st *txn.Statement, sql string) (*conn, error) {
 	if info.Plain {
 		st.Limited()
 	} else {
-		c.limitFor = time.Time{} // SET or ROLLBACK TO may change the limit
+		c.forgetLimits() // SET or ROLLBACK TO may change the limit
 	}
 	return c, nil
 }
 
 // scan refuses SQL that would end the transaction.
 func (c *conn) scan(sql string) (sqlscan.Info, error) {
-	return sqlscan.Dialect{BackslashEscapes: c.pg.ParameterStatus("standard_conforming_strings") == "off"}.Scan(sql)
+	info, err := sqlscan.Dialect{BackslashEscapes: c.pg.ParameterStatus("standard_conforming_strings") == "off"}.Scan(sql)
+	if !c.scanned {
+		c.scanned, c.firstIsPlain = true, info.Plain
+	}
+	return info, err
 }
 
 func (c *conn) Finish(ctx context.Context, err error) error {
@@ -114,7 +117,8 @@ func (c *conn) ReleaseSavepoint(name string) { c.toRelease = name }
 
 func (c *conn) RollbackTo(ctx context.Context, name string) error {
 	c.queue.clear()
-	c.limitFor, c.toRelease = time.Time{}, name
+	c.forgetLimits()
+	c.toRelease = name
 	c.flight.command("ROLLBACK TO SAVEPOINT ", name)
 	return c.trip(ctx)
 }

@@ -73,6 +73,17 @@ func (f *flight) set(setting string, ms int64) {
 	f.command("SET LOCAL ", setting, " = ", string(strconv.AppendInt(digits[:0], ms, 10)))
 }
 
+// call adds a statement of ours whose arguments are numbers.
+func (f *flight) call(s step, sd *pgconn.StatementDescription, numbers ...int64) {
+	text, args := make([]byte, 0, 64), make([][]byte, 0, 5)
+	for _, n := range numbers {
+		start := len(text)
+		text = strconv.AppendInt(text, n, 10)
+		args = append(args, text[start:])
+	}
+	f.buf, f.steps = appendExecution(f.buf, sd, nil, args), append(f.steps, s)
+}
+
 // appendExecution encodes one run of a statement, parsing it first unless it is
 // prepared under a name. The caller keeps to the protocol's limits on size and
 // count, which are all that can make encoding fail.

@@ -4,83 +4,30 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
-	"math"
 	"strconv"
 	"time"
 )
 
-// The server's settings that bound a unit, all in milliseconds.
-const (
-	statementTimeout = "statement_timeout"
-	lockTimeout      = "lock_timeout"
-	txTimeout        = "transaction_timeout" // 17 and later
-)
+// staleAfter is how long a statement_timeout or lock_timeout is used before it
+// is sent again. It restarts each time, so it overshoots by its age.
+const staleAfter = 4 * time.Millisecond
 
-// backstops end the session, and so free its locks, when the client has frozen
-// or is cut off: between statements, in the middle of a result, and anywhere.
-var backstops = [...]string{"idle_in_transaction_session_timeout", "tcp_user_timeout", txTimeout}
+// A stamp says which deadline a setting was worked out for, and when.
+type stamp struct{ deadline, at time.Time }
 
-const (
-	// staleAfter is how long a statement_timeout is used before it is sent
-	// again. It restarts with each statement, so it overshoots by its age.
-	staleAfter = 3 * time.Millisecond
-
-	// minLimit keeps a limit that is nearly spent from firing on the SET or
-	// ROLLBACK that follows. It also rules out 0, which means no limit.
-	minLimit = 4
-)
-
-// A server is what a connection was like before its first unit.
-type server struct {
-	limits map[string]int64 // 0 is no limit; a setting that the server lacks is absent
-	muted  bool             // it sends no warnings
-	pooled bool             // a pooler stands in between
+func (s stamp) fresh(deadline, now time.Time) bool {
+	return s.deadline.Equal(deadline) && now.Sub(s.at) <= staleAfter
 }
 
-const inspectSQL = `SELECT name, setting FROM pg_catalog.pg_settings WHERE name IN
-('statement_timeout', 'lock_timeout', 'idle_in_transaction_session_timeout', 'tcp_user_timeout', 'transaction_timeout')
-UNION ALL SELECT 'muted', (pg_catalog.current_setting('client_min_messages') = 'error')::int::text
-UNION ALL SELECT 'pid', pg_catalog.pg_backend_pid()::text`
-
-// inspect reads the connection's own limits, which SET LOCAL would otherwise
-// loosen. It runs before BEGIN, since a SELECT would take the snapshot.
-func (c *conn) inspect(ctx context.Context) error {
-	result := c.pg.ExecParams(ctx, inspectSQL, nil, nil, nil, nil).Read()
-	if result.Err != nil {
-		return result.Err
-	}
-	limits := make(map[string]int64)
-	for _, row := range result.Rows {
-		n, err := strconv.ParseInt(string(row[1]), 10, 64)
-		if err != nil {
-			return fmt.Errorf("pgxtx: reading %s: %w", row[0], err)
-		}
-		limits[string(row[0])] = n
-	}
-	c.server = &server{limits: limits, muted: limits["muted"] == 1, pooled: limits["pid"] != int64(c.pg.PID())}
-	return nil
-}
-
-// ceiling is the most that a setting may be given.
-func (s *server) ceiling(setting string) int64 {
-	if own := s.limits[setting]; own > 0 {
-		return own
-	}
-	return math.MaxInt32
-}
-
-// limit is the value of a setting for d, rounded up so that it never fires early.
-func (s *server) limit(setting string, d time.Duration) int64 {
-	return min(max(int64((d+time.Millisecond-1)/time.Millisecond), minLimit), s.ceiling(setting))
-}
+// forgetLimits follows anything that may have changed the settings.
+func (c *conn) forgetLimits() { c.statementLimit, c.lockLimit = stamp{}, stamp{} }
 
 // plan fills the flight with all that is owed to the server: BEGIN or RELEASE,
-// the queued writes and, unless it is "", the setting that must hold for what comes next.
+// the queued writes and, unless it is "", the setting that must hold for what
+// comes next.
 func (c *conn) plan(ctx context.Context, deadline time.Time, setting string) error {
-	if c.server == nil {
-		if err := c.inspect(ctx); err != nil {
-			return err
-		}
+	if err := c.meet(ctx); err != nil {
+		return err
 	}
 	now := time.Now()
 	queued := len(c.queue.writes) > 0
@@ -88,13 +35,10 @@ func (c *conn) plan(ctx context.Context, deadline time.Time, setting string) err
 		c.prepared.closeEvicted(&c.flight)
 	}
 	if !c.begun {
-		c.planBegin(now)
+		c.planBegin(deadline, now)
 	}
 	if queued || setting == statementTimeout {
-		if !c.limitFor.Equal(deadline) || now.Sub(c.limitAt) > staleAfter {
-			c.flight.set(statementTimeout, c.server.limit(statementTimeout, deadline.Sub(now)))
-			c.limitFor, c.limitAt = deadline, now
-		}
+		c.renew(statementTimeout, &c.statementLimit, deadline, now)
 	}
 	if c.toRelease != "" {
 		c.flight.command("RELEASE SAVEPOINT ", c.toRelease)
@@ -104,9 +48,16 @@ func (c *conn) plan(ctx context.Context, deadline time.Time, setting string) err
 	case queued:
 		c.planQueue(deadline, setting)
 	case setting == lockTimeout:
-		c.flight.set(lockTimeout, c.server.limit(lockTimeout, deadline.Sub(now)))
+		c.renew(lockTimeout, &c.lockLimit, deadline, now)
 	}
 	return nil
+}
+
+func (c *conn) renew(setting string, last *stamp, deadline, now time.Time) {
+	if !last.fresh(deadline, now) {
+		c.flight.set(setting, c.server.limit(setting, deadline.Sub(now)))
+		*last = stamp{deadline, now}
+	}
 }
 
 var isolations = map[sql.IsolationLevel]string{
@@ -116,7 +67,8 @@ var isolations = map[sql.IsolationLevel]string{
 	sql.LevelSerializable:    " ISOLATION LEVEL SERIALIZABLE",
 }
 
-func (c *conn) planBegin(now time.Time) {
+// planBegin adds BEGIN and the backstops.
+func (c *conn) planBegin(deadline, now time.Time) {
 	access := ""
 	if c.tx.ReadOnly {
 		access = " READ ONLY"
@@ -124,11 +76,21 @@ func (c *conn) planBegin(now time.Time) {
 	c.beganAt = now
 	c.flight.command("BEGIN", isolations[c.tx.Isolation], access)
 
-	patience := c.tx.Deadline.Sub(now) + c.tx.Grace
-	for _, setting := range backstops {
-		own, exists := c.server.limits[setting]
-		limit := c.server.limit(setting, patience)
-		if !exists || limit == own {
+	s, left := c.server, c.tx.Deadline.Sub(now)
+	// One prepared SELECT costs the server half as much as the SETs. It takes the
+	// snapshot, so it may go only ahead of a statement that would do that anyway.
+	if c.prepared.allLimits != nil && c.firstIsPlain && !s.deferrable && s.limits[txTimeout] == 0 {
+		values := append(make([]int64, 0, 5), s.limit(statementTimeout, deadline.Sub(now)), s.limit(lockTimeout, left))
+		for _, setting := range s.backstops {
+			values = append(values, s.limit(setting, left+c.tx.Grace))
+		}
+		c.flight.call(stepCommand, c.prepared.allLimits, values...)
+		c.statementLimit, c.lockLimit = stamp{deadline, now}, stamp{c.tx.Deadline, now}
+		return
+	}
+	for _, setting := range s.backstops {
+		own, limit := s.limits[setting], s.limit(setting, left+c.tx.Grace)
+		if limit == own {
 			continue
 		}
 		if setting == txTimeout && own > 0 {
@@ -138,21 +100,28 @@ func (c *conn) planBegin(now time.Time) {
 	}
 }
 
-// remainderSQL sets $1 to what is left of the $2 ms since BEGIN, and at most to
-// $3. Statements sent together each need it, because only the server knows how
-// long the earlier ones took. With nothing left the value is negative, and the
-// error for that aborts the transaction.
-const remainderSQL = `SELECT set_config($1::text, coalesce(nullif(least(ceil($2::float8 -
-1000 * date_part('epoch', clock_timestamp() - transaction_timestamp())), $3::float8), 0), -1)::int8::text, true)`
-
-// planRemainder has the server work out a setting for itself.
-func (c *conn) planRemainder(setting string, deadline time.Time) {
-	var name, total, ceiling [24]byte
-	args := [][]byte{
-		append(name[:0], setting...),
-		strconv.AppendInt(total[:0], deadline.Sub(c.beganAt).Milliseconds()+1, 10),
-		strconv.AppendInt(ceiling[:0], c.server.ceiling(setting), 10),
+// allLimitsSQL sets the statement limit, the lock limit and the backstops to its
+// arguments, and returns no row.
+func (s *server) allLimitsSQL() string {
+	text := "SELECT WHERE set_config('statement_timeout', $1, true) || set_config('lock_timeout', $2, true)"
+	for i, setting := range s.backstops {
+		text += " || set_config('" + setting + "', $" + strconv.Itoa(i+3) + ", true)"
 	}
-	c.flight.buf = appendExecution(c.flight.buf, c.prepared.remainder(), nil, args)
-	c.flight.steps = append(c.flight.steps, stepRemainder)
+	return text + " IS NULL"
+}
+
+// remainderSQL gives a setting what is left of the $1 ms since BEGIN. Statements
+// sent together each need it, because only the server knows how long the earlier
+// ones took. With nothing left the value is negative, and the error for that
+// aborts the transaction.
+func (s *server) remainderSQL(setting string) string {
+	return fmt.Sprintf(`SELECT WHERE set_config('%s', coalesce(nullif(least(
+$1::int8 - (1000 * date_part('epoch', clock_timestamp() - transaction_timestamp()))::int8, %d), 0), -1)::text, true) IS NULL`,
+		setting, s.ceiling(setting))
+}
+
+// planRemainder has the server work out a setting for itself. The 2 ms cover the
+// rounding here and there.
+func (c *conn) planRemainder(setting string, deadline time.Time) {
+	c.flight.call(stepRemainder, c.prepared.remainders[setting], deadline.Sub(c.beganAt).Milliseconds()+2)
 }

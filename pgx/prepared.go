@@ -1,6 +1,7 @@
 package pgxtx
 
 import (
+	"context"
 	"strconv"
 
 	"github.com/jackc/pgx/v5"
@@ -13,23 +14,57 @@ import (
 // maxPrepared is how many texts of queued writes a connection remembers.
 const maxPrepared = 512
 
-// prepared holds the descriptions of queued writes, since pgx keeps its own
-// cache to itself. In pgx's statement-cache mode they are also prepared on the
-// server, by name.
+// prepared holds the descriptions of our own statements and of queued writes,
+// since pgx keeps its cache to itself.
 type prepared struct {
-	bySQL   map[string]*pgconn.StatementDescription
-	named   *pgconn.StatementDescription // remainderSQL, if it is prepared
-	count   int                          // for unique names
-	evicted []string                     // names yet to be closed on the server
+	// Whether they are prepared on the server, by name. That takes pgx's
+	// statement-cache mode, a server that stays the same, and a wire to see
+	// DEALLOCATE ALL go by.
+	named bool
+
+	remainders map[string]*pgconn.StatementDescription // by setting; nil until they are ready
+	allLimits  *pgconn.StatementDescription            // nil unless named
+	bySQL      map[string]*pgconn.StatementDescription
+	count      int      // for unique names
+	evicted    []string // names yet to be closed on the server
 }
 
-var unnamedRemainder = &pgconn.StatementDescription{SQL: remainderSQL}
-
-func (p *prepared) remainder() *pgconn.StatementDescription {
-	if p.named != nil {
-		return p.named
+// meet gets to know a connection that is new, or whose statements are gone.
+func (c *conn) meet(ctx context.Context) (err error) {
+	if c.server == nil {
+		if err := c.inspect(ctx); err != nil {
+			return err
+		}
 	}
-	return unnamedRemainder
+	p := &c.prepared
+	if c.wire != nil && c.wire.deallocated.Swap(false) {
+		*p = prepared{count: p.count}
+	}
+	if p.remainders != nil {
+		return nil
+	}
+
+	p.named = c.wire != nil && !c.server.pooled && c.config.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement
+	define := func(sql string) *pgconn.StatementDescription {
+		sd := &pgconn.StatementDescription{SQL: sql}
+		if p.named && err == nil {
+			sd, err = c.pg.Prepare(ctx, p.newName(), sql, nil)
+		}
+		return sd
+	}
+	statement, lock := define(c.server.remainderSQL(statementTimeout)), define(c.server.remainderSQL(lockTimeout))
+	if p.named {
+		p.allLimits = define(c.server.allLimitsSQL())
+	}
+	if err == nil {
+		p.remainders = map[string]*pgconn.StatementDescription{statementTimeout: statement, lockTimeout: lock}
+	}
+	return err
+}
+
+func (p *prepared) newName() string {
+	p.count++
+	return "txbound_" + strconv.Itoa(p.count)
 }
 
 func (p *prepared) evict(sql string) {
@@ -51,7 +86,7 @@ func (p *prepared) closeEvicted(f *flight) {
 // describe returns the description that a write needs in the given mode, which
 // in two of them is none.
 func (c *conn) describe(st *txn.Statement, mode pgx.QueryExecMode, sql string) (*pgconn.StatementDescription, error) {
-	if err := c.checkPrepared(st); err != nil {
+	if err := c.meet(st.Context()); err != nil {
 		return nil, err
 	}
 	if mode == pgx.QueryExecModeExec || mode == pgx.QueryExecModeSimpleProtocol {
@@ -67,9 +102,8 @@ func (c *conn) describe(st *txn.Statement, mode pgx.QueryExecMode, sql string) (
 		return nil, err
 	}
 	name := ""
-	if mode == pgx.QueryExecModeCacheStatement {
-		p.count++
-		name = "txbound_" + strconv.Itoa(p.count)
+	if p.named && mode == pgx.QueryExecModeCacheStatement {
+		name = p.newName()
 	}
 	sd, err := c.pg.Prepare(st.Context(), name, sql, nil)
 	if err = c.arrive(st.Context(), err); err != nil {
@@ -92,21 +126,4 @@ func (c *conn) describe(st *txn.Statement, mode pgx.QueryExecMode, sql string) (
 	}
 	p.bySQL[sql] = sd
 	return sd, nil
-}
-
-// checkPrepared prepares remainderSQL through pgx, once for each unit. That
-// sends nothing unless the connection is new or pgx's DeallocateAll has run, in
-// which case our own statements are gone too.
-func (c *conn) checkPrepared(st *txn.Statement) error {
-	if c.checked || c.config.DefaultQueryExecMode != pgx.QueryExecModeCacheStatement {
-		return nil
-	}
-	sd, err := c.pgx.Prepare(st.Context(), "txbound_remainder", remainderSQL)
-	if err != nil {
-		return err
-	}
-	if c.checked = true; sd != c.prepared.named {
-		c.prepared.named, c.prepared.bySQL = sd, nil
-	}
-	return nil
 }

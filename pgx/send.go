@@ -113,7 +113,7 @@ func (c *conn) land(err error) error {
 	defer f.reset()
 	c.begun = c.begun || f.done > 0 // BEGIN, if it is owed, is the first step
 	if f.done < len(f.steps) {
-		c.limitFor = time.Time{}
+		c.forgetLimits()
 	}
 	if f.failed && sqlState(err) == unknownPreparedStatement {
 		c.spoiled = true // ours were dropped behind pgx's back

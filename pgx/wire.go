@@ -5,6 +5,7 @@ import (
 	"io"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"weak"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -20,6 +21,8 @@ import (
 type wire struct {
 	in  io.Reader
 	out io.Writer
+
+	deallocated atomic.Bool // the server has dropped all prepared statements
 
 	mu      sync.Mutex // during a copy, pgx reads and writes on other goroutines
 	flight  *flight    // nil unless one is waiting or under way
@@ -130,7 +133,7 @@ func (w *wire) filter(p []byte) (n int, stalled bool) {
 		}
 		if w.seen == len(w.header) {
 			k := min(w.left, len(p)-i)
-			if w.ours && w.header[0] == 'C' {
+			if w.header[0] == 'C' {
 				w.tag = append(w.tag, p[i:i+k]...)
 			}
 			if w.left, i = w.left-k, i+k; w.left == 0 {
@@ -148,7 +151,7 @@ func (w *wire) filter(p []byte) (n int, stalled bool) {
 }
 
 func (w *wire) startMessage(kind byte) (stalled bool) {
-	w.ours = false
+	w.ours, w.tag = false, w.tag[:0]
 	f := w.flight
 	if f == nil || !w.sent || f.failed || f.done == len(f.steps) {
 		return false
@@ -159,15 +162,21 @@ func (w *wire) startMessage(kind byte) (stalled bool) {
 		return w.simple
 	case 'N', 'A', 'S', 'Z': // notice, notification, parameter, ready
 	default:
-		w.ours, w.tag = true, w.tag[:0]
+		w.ours = true
 	}
 	return false
 }
 
 func (w *wire) endMessage() {
 	w.seen = 0
-	// CommandComplete and EmptyQueryResponse each end a step.
-	if kind := w.header[0]; w.ours && w.flight != nil && (kind == 'C' || kind == 'I') {
-		w.flight.complete(w.tag[:max(len(w.tag)-1, 0)])
+	if kind := w.header[0]; kind != 'C' && kind != 'I' {
+		return // only CommandComplete and EmptyQueryResponse end a statement
+	}
+	tag := w.tag[:max(len(w.tag)-1, 0)]
+	if w.ours && w.flight != nil {
+		w.flight.complete(tag)
+	}
+	if string(tag) == "DEALLOCATE ALL" || string(tag) == "DISCARD ALL" {
+		w.deallocated.Store(true)
 	}
 }
