@@ -29,7 +29,7 @@ lint:
 	'$(CACHE)/bin/golangci-lint' run $(PACKAGES)
 
 bench: servers
-	go run ./bench $(ARGS)
+	@go run ./bench $(ARGS)
 
 torture: servers
 	go test ./internal/torture -run Torture -timeout 0 -v -units 1000000

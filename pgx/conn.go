@@ -148,9 +148,7 @@ func (c *conn) Commit(ctx context.Context) (known bool, err error) {
 		c.flight.command("SET LOCAL client_min_messages = warning")
 	}
 	c.flight.command("COMMIT")
-	steps := len(c.flight.steps)
 	r, err := c.exchange(ctx)
-	done := c.flight.done
 
 	switch code := sqlState(err); {
 	case r.unreplicated:
@@ -163,9 +161,9 @@ func (c *conn) Commit(ctx context.Context) (known bool, err error) {
 	case r.ready:
 		known = true
 	case code == adminShutdown || code == idleInTransactionTimeout || code == transactionTimeout:
-		// The server ended the session before it had answered the step ahead of COMMIT.
+		// The server ended the session before it had come to COMMIT.
 		// Past the deadline that would race with our giving up, for the same cause.
-		known = done < steps-1 && time.Now().Before(c.tx.Deadline)
+		known = !r.started && time.Now().Before(c.tx.Deadline)
 	}
 	return known, c.land(err)
 }

@@ -359,3 +359,18 @@ func TestConfiguredPoolKeepsChannelBinding(t *testing.T) {
 	require.NoError(t, err)
 	db.Close()
 }
+
+func TestSessionEndedBeforeCommitIsADefiniteFailure(t *testing.T) {
+	onEveryRoute(t, func(t *testing.T, f *fixture) {
+		f.DB = f.connect(f.server.DSN)
+		var pgErr *pgconn.PgError
+		require.ErrorAs(t, f.run(long, func(ctx context.Context) error {
+			var pid int
+			require.NoError(t, f.QueryRow(ctx, "INSERT INTO t VALUES (1, 'a') RETURNING pg_backend_pid()").Scan(&pid))
+			f.server.Exec(t, "SELECT pg_terminate_backend($1, 60000)", pid)
+			return nil
+		}), &pgErr)
+		assert.Equal(t, "57P01", pgErr.Code)
+		assert.Empty(t, f.stored())
+	})
+}

@@ -2,6 +2,7 @@ package pgxtx
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -52,6 +53,7 @@ func (c *conn) trip(ctx context.Context) error {
 
 // A reply is what the server said to a trip.
 type reply struct {
+	started      bool // it got as far as parsing the last step
 	ready        bool // it answered in full
 	committed    bool // it gave the COMMIT tag
 	unreplicated bool // it warned that it had stopped waiting for a standby
@@ -63,21 +65,10 @@ func (c *conn) exchange(ctx context.Context) (r reply, err error) {
 	f := &c.flight
 	f.buf, c.dirty = append(f.buf, syncMessage...), true
 
-	// A pipeline is pgconn's way to write while it reads in the background, which
-	// keeps a large flight from deadlocking against its own replies.
-	p := c.pg.StartPipeline(ctx)
-	if !c.pg.IsClosed() {
-		c.pg.Frontend().Send(f)
-	}
-	err = p.Flush()
-	if closeErr := p.Close(); err == nil {
-		err = closeErr
-	}
-	if err != nil {
+	if err = c.write(ctx); err != nil {
 		c.spoiled = true
 		return r, err
 	}
-
 	for !r.ready {
 		msg, readErr := c.pg.ReceiveMessage(ctx)
 		if readErr != nil {
@@ -87,6 +78,8 @@ func (c *conn) exchange(ctx context.Context) (r reply, err error) {
 			break
 		}
 		switch msg := msg.(type) {
+		case *pgproto3.ParseComplete:
+			r.started = r.started || f.done == len(f.steps)-1
 		case *pgproto3.CommandComplete:
 			r.committed = string(msg.CommandTag) == "COMMIT"
 			f.complete(msg.CommandTag)
@@ -105,6 +98,31 @@ func (c *conn) exchange(ctx context.Context) (r reply, err error) {
 		}
 	}
 	return r, err
+}
+
+// smallFlight is a size that any socket takes without waiting for its peer.
+const smallFlight = 2048
+
+// write sends the flight.
+func (c *conn) write(ctx context.Context) error {
+	switch {
+	case c.pg.IsClosed():
+		return pgconn.ErrConnClosed
+	case c.pg.IsBusy():
+		return errors.New("pgxtx: the connection was left in the middle of a call")
+	}
+	c.pg.Frontend().Send(&c.flight)
+	if len(c.flight.buf) <= smallFlight {
+		return c.pg.Frontend().Flush()
+	}
+	// A pipeline is pgconn's way to read in the background while it writes, which
+	// keeps a large flight from deadlocking against its own replies.
+	p := c.pg.StartPipeline(ctx)
+	err := p.Flush()
+	if closeErr := p.Close(); err == nil {
+		err = closeErr
+	}
+	return err
 }
 
 // land accounts for a flight that is over, whose trip or pgx call came to err.

@@ -7,7 +7,7 @@ type Runner interface {
 	// RunInTx calls fn, on the calling goroutine, in a transaction that must
 	// end within the budget that spec and ctx allow. It commits only if fn
 	// returns nil in time and no statement failed. The context given to fn
-	// carries the unit and its deadline, and ends when fn returns.
+	// carries the unit and its deadline, and ends when the unit does.
 	//
 	// If ctx already carries a unit, spec.Nest says how the two combine, and
 	// nil means only that nothing has failed so far.

@@ -112,19 +112,22 @@ func (u *Unit) watch() { u.unwatch = context.AfterFunc(u.ctx, u.contextEnded) }
 
 func (u *Unit) contextEnded() {
 	t := u.tx
+	grace := t.call.engine.cfg.Grace
 	t.mu.Lock()
-	if u.done {
-		t.mu.Unlock()
-		return // end is dealing with it
-	}
-	u.poll(time.Now())
-	if u.parent == nil {
+	running := !u.done
+	switch {
+	case u.parent != nil || t.released:
+	case running:
 		// The extra tenth lets a callback that was blocked on a killed connection return.
-		grace := t.call.engine.cfg.Grace
-		t.stuck = time.AfterFunc(grace+grace/10, t.reportStuck)
+		t.overdue = time.AfterFunc(grace+grace/10, t.reportStuck)
+	default: // COMMIT may be under way
+		t.overdue = time.AfterFunc(time.Until(u.deadline)+grace, t.kill)
+	}
+	if running {
+		u.poll(time.Now())
 	}
 	t.mu.Unlock()
-	if u.frame == u {
+	if running && u.frame == u {
 		u.unwind()
 	}
 }

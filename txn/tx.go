@@ -38,7 +38,7 @@ type tx struct {
 	once     onceState
 	unfit    bool // the connection must not be used again
 	released bool
-	stuck    *time.Timer
+	overdue  *time.Timer // set when the root's context ends; see contextEnded
 
 	opened     time.Time // when the first statement began
 	inDatabase time.Duration
@@ -63,15 +63,17 @@ func (t *tx) finish(err error, mayRepeat bool) error {
 	c, outcome := t.call, t.root.outcome
 	if err == nil {
 		outcome, err = t.commit()
+		t.root.closeContext()
 	} else {
+		t.root.closeContext()
 		t.root.unwind()
 	}
 
 	t.telling.Lock()
 	t.mu.Lock()
 	t.telling.Unlock()
-	if t.stuck != nil {
-		t.stuck.Stop()
+	if t.overdue != nil {
+		t.overdue.Stop()
 	}
 	if t.partial != nil {
 		outcome, err = Partial, sealed(t.partial, err)
@@ -93,12 +95,11 @@ func (t *tx) finish(err error, mayRepeat bool) error {
 	return err
 }
 
-// commit sends COMMIT, which is never cancelled, and releases the connection.
+// commit sends COMMIT and releases the connection. COMMIT is never cancelled; the
+// root's watcher gives up on it at the deadline plus Grace.
 func (t *tx) commit() (Outcome, error) {
 	c := t.call
 	sent := time.Now()
-	giveUp := time.AfterFunc(c.deadline.Sub(sent)+c.engine.cfg.Grace, t.kill)
-	defer giveUp.Stop()
 	known, err := t.conn.Commit(&t.ctx)
 	now := time.Now()
 

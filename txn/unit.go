@@ -74,9 +74,7 @@ func (u *Unit) end(err error, mayRepeat bool) error {
 		u.tidy()
 	}
 
-	// From here on the watcher has either fired, in which case poll sees why,
-	// or never will.
-	u.unwatch()
+	// If the context has ended, poll sees why. Once u is done, its end stops nothing.
 	t.mu.Lock()
 	u.poll(time.Now())
 	switch {
@@ -94,12 +92,18 @@ func (u *Unit) end(err error, mayRepeat bool) error {
 	}
 	u.done = true
 	t.mu.Unlock()
-	u.cancel()
 
 	if u.parent == nil {
 		return t.finish(err, mayRepeat)
 	}
+	u.closeContext()
 	return u.leave(err)
+}
+
+// closeContext ends the context of a unit that is done, with no watcher to wake.
+func (u *Unit) closeContext() {
+	u.unwatch()
+	u.cancel()
 }
 
 // tidy completes the work of a callback that returned nil: it closes results
