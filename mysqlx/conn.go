@@ -20,10 +20,33 @@ type conn struct {
 
 	begun bool // the session may differ from how it was lent
 	probe probe
+	bound *bound // the latest
 	ended sync.Once
 
 	// The statement limits were right for limitFor as of limitAt.
 	limitFor, limitAt time.Time
+}
+
+// bound is a context with a statement's values and a session's life.
+type bound struct {
+	context.Context
+	values context.Context
+}
+
+func (b *bound) Value(key any) any { return b.values.Value(key) }
+
+// bind returns the context to give the driver. Calls in a row often share one.
+func (c *conn) bind(ctx context.Context) context.Context {
+	if c.bound == nil || c.bound.values != ctx {
+		c.bound = &bound{c.life, ctx}
+	}
+	return c.bound
+}
+
+// run sends a statement of our own.
+func (c *conn) run(ctx context.Context, query string) error {
+	_, err := c.ExecContext(c.bind(ctx), query, nil)
+	return c.explain(err)
 }
 
 // MySQL's max_execution_time restarts with each statement, so it overshoots by
@@ -94,7 +117,7 @@ func (c *conn) Rollback(ctx context.Context) error {
 	if !c.begun {
 		return nil
 	}
-	end, restore := c.server.endSQL("ROLLBACK", c.tx)
+	end, restore := c.server.endSQL(rollback, c.tx)
 	if err := c.run(ctx, end); err != nil {
 		return err
 	}
@@ -105,7 +128,7 @@ func (c *conn) Commit(ctx context.Context) (known bool, err error) {
 	if !c.begun {
 		return true, nil
 	}
-	end, restore := c.server.endSQL("COMMIT", c.tx)
+	end, restore := c.server.endSQL(commit, c.tx)
 	if err = c.run(ctx, end); err == nil {
 		_ = c.restore(ctx, restore) // a failure costs the connection, not the commit
 		return true, nil

@@ -75,7 +75,7 @@ func (p pool) Prune(ctx context.Context, age time.Duration, limit int) (int64, e
 func (p pool) execKeys(ctx context.Context, query string, args ...any) (int64, error) {
 	result, err := p.db.ExecContext(ctx, query, args...)
 	if number(err) == errNoSuchTable {
-		err = fmt.Errorf("mysqlx: the key table is missing; call CreateKeyTable, or add KeyTableSQL to a migration: %w", err)
+		err = fmt.Errorf("%w: %w", driver.ErrNoKeyTable, err)
 	}
 	if err != nil {
 		return 0, err

@@ -88,18 +88,18 @@ func parseDSN(dsn string) (*mysql.Config, error) {
 	if !strings.EqualFold(scheme, "mysql") && !strings.EqualFold(scheme, "mariadb") {
 		return mysql.ParseDSN(dsn)
 	}
-	if strings.Contains(dsn, "@tcp(") || strings.Contains(dsn, "@unix(") { // as migration tools write it
-		return mysql.ParseDSN(dsn[len(scheme)+len("://"):])
-	}
 	u, err := url.Parse(dsn)
-	if err != nil {
+	if isURL := err == nil && !strings.Contains(u.Host, "("); !isURL {
+		if strings.Contains(dsn, "@tcp(") || strings.Contains(dsn, "@unix(") { // as migration tools write it
+			return mysql.ParseDSN(dsn[len(scheme)+len("://"):])
+		}
 		return nil, errors.New("invalid URL: percent-encode any special character in the password") // err would quote it
 	}
-	cfg, err := mysql.ParseDSN(fmt.Sprintf("tcp(%s)/%s?%s", u.Host, strings.TrimPrefix(u.EscapedPath(), "/"), strings.ReplaceAll(u.RawQuery, "/", "%2F")))
+	cfg, err := mysql.ParseDSN("tcp(" + u.Host + ")/?" + strings.ReplaceAll(u.RawQuery, "/", "%2F"))
 	if err != nil {
 		return nil, err
 	}
-	cfg.User = u.User.Username()
+	cfg.User, cfg.DBName = u.User.Username(), strings.TrimPrefix(u.Path, "/")
 	cfg.Passwd, _ = u.User.Password()
 	return cfg, nil
 }

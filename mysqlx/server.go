@@ -24,7 +24,7 @@ type server struct {
 
 	prefix  string // MariaDB: gives one statement the time that is left
 	begin   string // the assignments that every unit starts with
-	restore string // assignments that undo a unit's
+	restore string // the statement that undoes a unit's assignments
 }
 
 // A limit is a session variable that bounds time.
@@ -59,7 +59,7 @@ func (s *session) inspect(ctx context.Context) error {
 
 	// With autocommit off, nothing commits by itself even after the server has
 	// rolled back on its own.
-	sv.begin, sv.restore = "autocommit=0", "autocommit="+vars["autocommit"]
+	sv.begin, sv.restore = "autocommit=0", "SET autocommit="+vars["autocommit"]
 	sv.waits = []limit{sv.limit("innodb_lock_wait_timeout", time.Second), sv.limit("lock_wait_timeout", time.Second)}
 	sv.backstops = []limit{sv.limit("net_write_timeout", time.Second)}
 	if !sv.mariadb {
@@ -143,7 +143,7 @@ func (sv *server) beginSQL(tx driver.Tx, deadline, now time.Time) string {
 	sv.assignWaits(&b, deadline.Sub(now))
 	assign(&b, sv.backstops, tx.Deadline.Sub(now)+tx.Grace)
 
-	level := isolations[tx.Isolation]
+	level := when(tx.Isolation != sql.LevelDefault, tx.Isolation.String())
 	if sv.mariadb {
 		write(&b, when(level != "", "; SET TRANSACTION ISOLATION LEVEL "), level, "; START TRANSACTION", when(tx.ReadOnly, " READ ONLY"), "; END")
 	} else {
@@ -152,15 +152,20 @@ func (sv *server) beginSQL(tx driver.Tx, deadline, now time.Time) string {
 	return b.String()
 }
 
+// The ways to end a transaction, whatever completion_type says.
+const (
+	commit   = "COMMIT AND NO CHAIN NO RELEASE"
+	rollback = "ROLLBACK AND NO CHAIN NO RELEASE"
+)
+
 // endSQL ends tx with verb and restores the session. MySQL needs a second
 // statement for that, to be sent only if the first succeeds, because turning
 // autocommit on commits.
 func (sv *server) endSQL(verb string, tx driver.Tx) (end, restore string) {
-	const plain = " AND NO CHAIN NO RELEASE" // whatever completion_type says
 	if sv.mariadb {
-		return "BEGIN NOT ATOMIC " + verb + plain + "; SET " + sv.restore + "; END", ""
+		return "BEGIN NOT ATOMIC " + verb + "; " + sv.restore + "; END", ""
 	}
-	return verb + plain, "SET " + sv.restore + characteristics(tx, sv.variables["transaction_isolation"], sv.variables["transaction_read_only"])
+	return verb, sv.restore + characteristics(tx, sv.variables["transaction_isolation"], sv.variables["transaction_read_only"])
 }
 
 // characteristics assigns those of MySQL's transaction variables that tx sets.
@@ -179,11 +184,4 @@ func when(wanted bool, text string) string {
 		return text
 	}
 	return ""
-}
-
-var isolations = map[sql.IsolationLevel]string{
-	sql.LevelReadUncommitted: "READ UNCOMMITTED",
-	sql.LevelReadCommitted:   "READ COMMITTED",
-	sql.LevelRepeatableRead:  "REPEATABLE READ",
-	sql.LevelSerializable:    "SERIALIZABLE",
 }

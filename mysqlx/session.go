@@ -91,22 +91,6 @@ func (s *session) lock(ctx context.Context) error {
 // IsValid tells database/sql to discard a session that was ended.
 func (s *session) IsValid() bool { return s.life.Err() == nil && s.driverConn.IsValid() }
 
-// bound is a context with a statement's values and a session's life.
-type bound struct {
-	context.Context
-	values context.Context
-}
-
-func (b *bound) Value(key any) any { return b.values.Value(key) }
-
-func (s *session) bind(ctx context.Context) context.Context { return &bound{s.life, ctx} }
-
-// run sends a statement of our own.
-func (s *session) run(ctx context.Context, query string) error {
-	_, err := s.ExecContext(s.bind(ctx), query, nil)
-	return s.explain(err)
-}
-
 var errEnded = errors.New("mysqlx: the connection was closed because the server did not answer in time")
 
 // explain keeps the end of the session's life from passing for a cancellation

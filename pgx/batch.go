@@ -27,8 +27,13 @@ func (db *DB) SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults {
 		bare := make([]pgx.QueuedQuery, len(r.queries))
 		r.bare.QueuedQueries = make([]*pgx.QueuedQuery, len(bare))
 		for i, q := range r.queries {
-			if _, err := c.scan(q.SQL); err != nil {
-				return err
+			if i == 0 || q.SQL != bare[i-1].SQL {
+				if _, err := c.scan(q.SQL); err != nil {
+					return err
+				}
+			}
+			if q.Fn != nil {
+				r.callbacksEnd = int64(i + 1)
 			}
 			bare[i].SQL, bare[i].Arguments = q.SQL, q.Arguments
 			r.bare.QueuedQueries[i] = &bare[i]
@@ -51,12 +56,13 @@ func (db *DB) SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults {
 
 // batch implements pgx.BatchResults.
 type batch struct {
-	st      *txn.Statement // nil if it was never sent
-	err     error          // why not
-	queries []*pgx.QueuedQuery
-	bare    pgx.Batch
-	read    atomic.Int64          // results taken so far
-	refusal atomic.Pointer[error] // the error of a callback, which Close keeps returning
+	st           *txn.Statement // nil if it was never sent
+	err          error          // why not
+	queries      []*pgx.QueuedQuery
+	callbacksEnd int64 // the results from here on have none
+	bare         pgx.Batch
+	read         atomic.Int64          // results taken so far
+	refusal      atomic.Pointer[error] // the error of a callback, which Close keeps returning
 
 	// Guarded by the statement's lock.
 	inner pgx.BatchResults
@@ -131,7 +137,7 @@ func (b *batch) Close() error {
 		return b.err
 	}
 	var failed error
-	for i := b.read.Load(); failed == nil && i < int64(len(b.queries)); i = max(i+1, b.read.Load()) {
+	for i := b.read.Load(); failed == nil && i < b.callbacksEnd; i = max(i+1, b.read.Load()) {
 		if fn := b.queries[i].Fn; fn != nil {
 			failed = fn(b)
 		} else {

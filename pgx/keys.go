@@ -88,7 +88,7 @@ func (k keys) Prune(ctx context.Context, age time.Duration, limit int) (int64, e
 
 func explainKeys(err error) error {
 	if sqlState(err) == undefinedTable {
-		return fmt.Errorf("pgxtx: the key table is missing; call CreateKeyTable, or add KeyTableSQL to a migration: %w", err)
+		return fmt.Errorf("%w: %w", driver.ErrNoKeyTable, err)
 	}
 	return err
 }

@@ -60,21 +60,17 @@ func (c *conn) renew(setting string, last *stamp, deadline, now time.Time) {
 	}
 }
 
-var isolations = map[sql.IsolationLevel]string{
-	sql.LevelReadUncommitted: " ISOLATION LEVEL READ UNCOMMITTED",
-	sql.LevelReadCommitted:   " ISOLATION LEVEL READ COMMITTED",
-	sql.LevelRepeatableRead:  " ISOLATION LEVEL REPEATABLE READ",
-	sql.LevelSerializable:    " ISOLATION LEVEL SERIALIZABLE",
-}
-
 // planBegin adds BEGIN and the backstops.
 func (c *conn) planBegin(deadline, now time.Time) {
-	access := ""
+	var isolation, level, access string
+	if c.tx.Isolation != sql.LevelDefault {
+		isolation, level = " ISOLATION LEVEL ", c.tx.Isolation.String()
+	}
 	if c.tx.ReadOnly {
 		access = " READ ONLY"
 	}
 	c.beganAt = now
-	c.flight.command("BEGIN", isolations[c.tx.Isolation], access)
+	c.flight.command("BEGIN", isolation, level, access)
 
 	s, left := c.server, c.tx.Deadline.Sub(now)
 	// One prepared SELECT costs the server half as much as the SETs. It takes the

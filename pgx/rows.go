@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"database/sql"
 	"errors"
-	"slices"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -55,10 +54,7 @@ func (c *cursor) read(step func() bool) (open bool, err error) {
 		return false, c.err
 	}
 	_, err = c.st.Read(func() (bool, error) {
-		if c.closed {
-			return true, nil
-		}
-		if open = step(); open {
+		if open = !c.closed && step(); open || c.closed {
 			return true, nil
 		}
 		return c.inBatch, c.Close()
@@ -66,21 +62,30 @@ func (c *cursor) read(step func() bool) (open bool, err error) {
 	return open, err
 }
 
-// scan scans the current row. The caller holds the statement.
-func (c *cursor) scan(dest []any) error {
-	if slices.ContainsFunc(dest, isScanner) {
-		c.st.Outside(true)
-		defer c.st.Outside(false)
+// scan scans the current row, and reports whether that worked: an error is also
+// the rows'. The caller holds the statement.
+func (c *cursor) scan(dest []any) bool {
+	for _, d := range dest {
+		switch d.(type) {
+		case *int, *int32, *int64, *string, *bool, *float64: // spared the slower test below
+		case *pgtype.DriverBytes, sql.Scanner, pgx.RowScanner:
+			return c.scanWithCare(dest)
+		}
 	}
-	return c.inner.Scan(dest...)
+	return c.inner.Scan(dest...) == nil
 }
 
-func isScanner(dest any) bool {
-	switch dest.(type) {
-	case sql.Scanner, pgx.RowScanner:
-		return true
+// scanWithCare is for destinations that run application code or borrow bytes.
+func (c *cursor) scanWithCare(dest []any) bool {
+	c.st.Outside(true)
+	defer c.st.Outside(false)
+	err := c.inner.Scan(dest...)
+	for _, d := range dest {
+		if b, ok := d.(*pgtype.DriverBytes); ok && b != nil {
+			*b = bytes.Clone(*b)
+		}
 	}
-	return false
+	return err == nil
 }
 
 // row implements pgx.Row.
@@ -97,7 +102,7 @@ func (r *row) Scan(dest ...any) error {
 			}
 		}
 		if found = r.inner.Next(); found {
-			_ = (*cursor)(r).scan(dest) // its error is also the rows'
+			(*cursor)(r).scan(dest)
 		}
 		return false
 	})
@@ -143,28 +148,20 @@ func (r *rows) Next() bool {
 }
 
 func (r *rows) Scan(dest ...any) error {
-	return r.current(func() error {
-		err := r.scan(dest)
-		for _, d := range dest {
-			if b, ok := d.(*pgtype.DriverBytes); ok && b != nil {
-				*b = bytes.Clone(*b)
-			}
-		}
-		return err
-	})
+	return decoded(r.read(func() bool { return r.scan(dest) }))
 }
 
-func (r *rows) Values() (values []any, err error) {
-	err = r.current(func() (err error) {
+func (r *rows) Values() (values []any, _ error) {
+	err := decoded(r.read(func() bool {
+		var err error
 		values, err = r.inner.Values()
-		return err
-	})
+		return err == nil
+	}))
 	return values, err
 }
 
-// current calls decode on the current row. An error from it closes the rows.
-func (r *rows) current(decode func() error) error {
-	open, err := r.read(func() bool { return decode() == nil })
+// decoded is the error of decoding a row, given the state of the rows afterwards.
+func decoded(open bool, err error) error {
 	if !open && err == nil {
 		return errRowsClosed
 	}

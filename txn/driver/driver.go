@@ -19,6 +19,9 @@ var (
 	// transaction committed by a statement, or cannot rule that out.
 	ErrPartialCommit = errors.New("part of the unit may have been committed")
 
+	// ErrNoKeyTable is wrapped by an error from [Keys] that says so.
+	ErrNoKeyTable = errors.New("the key table is missing; call CreateKeyTable, or add KeyTableSQL to a migration")
+
 	// ErrCancelInDoubt is wrapped by an error from [Conn.Cancel] when the
 	// request may still reach the server. The connection is then discarded.
 	ErrCancelInDoubt = errors.New("the cancel request was not acknowledged")
