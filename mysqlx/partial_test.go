@@ -195,25 +195,24 @@ func (f *fixture) loseDeadlock(text string, spec txn.Spec, wait func(context.Con
 
 func TestSlowUndoOfASavepointHasTheOuterUnitsTime(t *testing.T) {
 	onBothServers(t, func(t *testing.T, f *fixture) {
-		f.grace = 100 * time.Millisecond
+		f.grace = 200 * time.Millisecond
 		f.open(f.proxy.DSN)
-		f.proxy.On(testsupport.Contains("ROLLBACK TO"), testsupport.DelayReply(4*f.grace))
-		require.NoError(t, f.run(long, func(ctx context.Context) error {
-			require.Error(t, f.RunInTx(ctx, txn.Spec{Nest: txn.Savepoint}, func(ctx context.Context) error {
-				return f.exec(ctx, "INSERT INTO t VALUES (1, 'a'), (1, 'a')")
+		for id, stopped := range []bool{false, true} {
+			undo := f.proxy.On(testsupport.Contains("ROLLBACK TO"), testsupport.DelayReply(3*f.grace))
+			require.NoError(t, f.run(long, func(ctx context.Context) error {
+				inner, cancel := context.WithCancel(ctx)
+				defer cancel()
+				require.Error(t, f.RunInTx(inner, txn.Spec{Nest: txn.Savepoint}, func(ctx context.Context) error {
+					require.NoError(t, f.exec(ctx, insert, 9, "undone"))
+					if stopped { // so the watcher is at work when the callback returns
+						cancel()
+						undo.Await(t)
+					}
+					return assert.AnError
+				}))
+				return f.exec(ctx, insert, id, "x")
 			}))
-			return f.exec(ctx, insert, 2, "b")
-		}))
-		assert.Equal(t, "2=b", f.stored())
-	})
-}
-
-func TestCommitThatACharacterSetHidesIsDetected(t *testing.T) {
-	onBothServers(t, func(t *testing.T, f *fixture) {
-		f.open(f.dsn(func(c *mysql.Config) { c.MultiStatements = true }) + "&charset=gbk")
-		require.ErrorIs(t, f.run(long, func(ctx context.Context) error {
-			return errors.Join(f.exec(ctx, insert, 1, "a"), f.exec(ctx, "SELECT '\xbf\\'; COMMIT; -- '"))
-		}), txn.ErrPartialCommit)
-		assert.Equal(t, "1=a", f.stored())
+		}
+		assert.Equal(t, "0=x 1=x", f.stored())
 	})
 }

@@ -165,7 +165,10 @@ func (c *conn) Commit(ctx context.Context) (known bool, err error) {
 		// Past the deadline that would race with our giving up, for the same cause.
 		known = !r.started && time.Now().Before(c.tx.Deadline)
 	}
-	return known, c.land(err)
+	if blamed := c.land(err); known {
+		err = blamed
+	}
+	return known, err
 }
 
 func (c *conn) Release(reuse bool) (kept bool) {

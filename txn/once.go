@@ -27,8 +27,8 @@ const (
 // The result must read back from JSON the same; if it would not, the unit is
 // rolled back. Every caller gets the value read back, the first included.
 //
-// If the reply to COMMIT is lost, Once looks for its own record until the
-// deadline plus [Config.Grace]. If it still returns [ErrCommitUnknown], call it
+// If the reply to COMMIT is lost, Once looks for its own record, and returns by
+// the deadline plus [Config.Grace]. If it still returns [ErrCommitUnknown], call it
 // again with the same key. Nested in another unit, it shares that unit's commit
 // and settles nothing by itself.
 func Once[T any](ctx context.Context, r Runner, spec Spec, key string, fn func(context.Context) (T, error)) (T, error) {

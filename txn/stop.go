@@ -152,11 +152,12 @@ func (t *tx) reportStuck() {
 // that is done. After Grace it ends the connection rather than wait longer.
 func (u *Unit) unwind() {
 	t, began := u.tx, time.Now()
-	ctx, cancel := context.WithTimeout(&t.ctx, t.call.engine.cfg.Grace)
-	defer cancel()
-	spare := context.AfterFunc(ctx, t.kill)
-	defer spare()
-
+	grace := t.call.engine.cfg.Grace
+	// The wait for control may be behind a savepoint's undo, which only the end of
+	// the whole transaction may cut short.
+	if u.parent == nil {
+		defer time.AfterFunc(grace, t.kill).Stop()
+	}
 	t.control.Lock()
 	defer t.control.Unlock()
 	t.mu.Lock()
@@ -167,6 +168,10 @@ func (u *Unit) unwind() {
 		return
 	}
 
+	ctx, cancel := context.WithTimeout(&t.ctx, grace)
+	defer cancel()
+	spare := context.AfterFunc(ctx, t.kill)
+	defer spare()
 	fence := func() {}
 	if st != nil {
 		fence = t.halt(ctx, st, cause, timedOut)
