@@ -15,7 +15,7 @@ import (
 // whether or not the callback has returned.
 
 const (
-	// A statement gets this long to end by itself before it is cancelled: most
+	// When the caller leaves, a statement gets this long to end by itself: most
 	// are that short, and a request is dear to the server.
 	cancelDelay = time.Millisecond
 	// When the server's own limit is due, it gets this long to fire.
@@ -198,8 +198,10 @@ func (u *Unit) unwind() {
 // halt ends st. A cancel request may still be on its way when it returns, and
 // would hit whatever runs next: fence waits until none is.
 func (t *tx) halt(ctx context.Context, st *Statement, cause error, timedOut bool) (fence func()) {
-	delay := cancelDelay
-	if timedOut && st.limited.Load() {
+	var delay time.Duration // at a deadline that nothing else enforces, none
+	if !timedOut {
+		delay = cancelDelay
+	} else if st.limited.Load() {
 		delay = limitDelay
 	}
 	ended, quiet := make(chan struct{}), make(chan struct{})
@@ -226,7 +228,7 @@ func (t *tx) cancelUntil(ctx context.Context, st *Statement, ended <-chan struct
 			t.kill()
 			return
 		}
-		delay = min(2*delay, maxCancelInterval)
+		delay = min(2*max(delay, cancelDelay), maxCancelInterval)
 
 		err := t.conn.Cancel(ctx)
 		t.mu.Lock()
