@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"log"
 	"os"
 	"os/exec"
 	"slices"
@@ -53,6 +54,7 @@ func serveCallers(dsn string, in io.Reader, out io.Writer) error {
 				})
 				if err != nil {
 					answers[i] = err.Error()
+					log.Print(err) // now, since the test is still waiting for this caller to queue
 				}
 			})
 		}
