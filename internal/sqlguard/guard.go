@@ -94,7 +94,11 @@ func (g *Guard) Close() {
 
 // ExecContext is [sql.DB.ExecContext], shielded.
 func (g *Guard) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
-	return g.set.own().ExecContext(&shield{Context: ctx, engine: g.engine}, query, args...)
+	s := &shield{Context: ctx, engine: g.engine}
+	if _, err := g.set.own().ExecContext(s, query, args...); err != nil {
+		return nil, err
+	}
+	return s.result, nil
 }
 
 // QueryContext is [sql.DB.QueryContext], shielded.
@@ -119,6 +123,7 @@ func (g *Guard) PrepareContext(ctx context.Context, query string) (*sql.Stmt, er
 type shield struct {
 	context.Context
 	engine *txn.Engine
+	result driver.Result  // as the driver gave it; see standIn.retired
 	rows   *txn.Statement // set before database/sql starts watching
 }
 

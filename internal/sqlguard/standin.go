@@ -25,6 +25,11 @@ type standIn struct {
 	guard *Guard
 	unit  *txn.Unit // of the sql.Tx that holds it
 
+	// Reading a sql.Result or closing a sql.Stmt locks the connection that made it.
+	// Were that lent out again, a unit could wait on a statement that waits for its
+	// locks. So a stand-in that either of them refers to is not reused.
+	retired bool
+
 	// Buffers for the rows of one statement at a time.
 	columns []*column
 	skipped []driver.Value
@@ -70,8 +75,8 @@ func convert(st *txn.Statement, args []driver.NamedValue) (Conn, error) {
 // convert fails inside the statement, where the unit sees it.
 func (*standIn) CheckNamedValue(*driver.NamedValue) error { return nil }
 
-func (c *standIn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (result driver.Result, err error) {
-	engine, ctx := c.route(ctx)
+func (c *standIn) ExecContext(given context.Context, query string, args []driver.NamedValue) (result driver.Result, err error) {
+	engine, ctx := c.route(given)
 	_, err = engine.Do(ctx, func(st *txn.Statement) error {
 		conn, err := convert(st, args)
 		if err == nil {
@@ -79,6 +84,11 @@ func (c *standIn) ExecContext(ctx context.Context, query string, args []driver.N
 		}
 		return err
 	})
+	if s, ok := given.(*shield); ok {
+		s.result = result
+	} else {
+		c.retired = true
+	}
 	return result, err
 }
 
@@ -131,14 +141,17 @@ func (c *standIn) Begin() (driver.Tx, error) {
 
 // Prepare only keeps the text. Each execution finds its own unit, and the
 // adapter prepares on that unit's connection as it would for any statement.
-func (c *standIn) Prepare(query string) (driver.Stmt, error) { return &stmt{c, query}, nil }
+func (c *standIn) Prepare(query string) (driver.Stmt, error) {
+	c.retired = true
+	return &stmt{c, query}, nil
+}
 
 func (c *standIn) Ping(ctx context.Context) error { return c.guard.set.ping(ctx) }
 
 // With ResetSession and IsValid, database/sql keeps a stand-in after a
 // transaction whose context has ended.
 func (*standIn) ResetSession(context.Context) error { return nil }
-func (*standIn) IsValid() bool                      { return true }
+func (c *standIn) IsValid() bool                    { return !c.retired }
 func (*standIn) Close() error                       { return nil }
 
 // tx is a standIn as a driver.Tx.
