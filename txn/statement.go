@@ -65,7 +65,7 @@ func (u *Unit) doAlone(send func(*Statement) error) (st *Statement, err error) {
 		}
 		st.mu.Lock()
 		st.own = true
-		if _, err = st.unlockAndConclude(); err != nil {
+		if err = st.unlockAndConclude(); err != nil {
 			st = nil
 		}
 	}()
@@ -171,12 +171,13 @@ func (st *Statement) abort(why error) {
 	}
 }
 
-// unlockAndConclude releases st.mu and returns the statement's state. If that ends a unit
+// unlockAndConclude releases st.mu and returns the statement's error. If that ends a unit
 // begun for this statement alone, the error is the unit's.
-func (st *Statement) unlockAndConclude() (ended bool, err error) {
-	ended, err = st.ended, st.err
-	last := ended && st.own
-	st.own = st.own && !ended
+func (st *Statement) unlockAndConclude() error {
+	err, last := st.err, st.ended && st.own
+	if last {
+		st.own = false
+	}
 	st.mu.Unlock()
 	if last {
 		err = st.unit.end(err, false)
@@ -184,7 +185,7 @@ func (st *Statement) unlockAndConclude() (ended bool, err error) {
 		st.err = err
 		st.mu.Unlock()
 	}
-	return ended, err
+	return err
 }
 
 // Conn is the connection to use.
@@ -226,8 +227,7 @@ func (st *Statement) Read(step func() (more bool, err error)) (open bool, err er
 		st.mu.Unlock()
 		return true, nil
 	}
-	_, err = st.unlockAndConclude()
-	return false, err
+	return false, st.unlockAndConclude()
 }
 
 // step is Read's call of the driver. The caller holds st.mu.
@@ -237,7 +237,7 @@ func (st *Statement) step(step func() (bool, error)) {
 		if !returned { // the user's Scanner or tracer panicked
 			_ = st.results.Close()
 			st.end(errAbandoned)
-			_, _ = st.unlockAndConclude()
+			_ = st.unlockAndConclude()
 		}
 	}()
 	more, err := step()
