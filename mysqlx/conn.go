@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	sqldriver "database/sql/driver"
 	"errors"
+	"math"
 	"regexp"
 	"sync"
 	"time"
@@ -22,9 +23,7 @@ type conn struct {
 	probe probe
 	bound *bound // the latest
 	ended sync.Once
-
-	// The statement limits were right for limitFor as of limitAt.
-	limitFor, limitAt time.Time
+	stamp driver.Stamp // of the statement limits
 }
 
 // bound is a context with a statement's values and a session's life.
@@ -49,12 +48,17 @@ func (c *conn) run(ctx context.Context, query string) error {
 	return c.explain(err)
 }
 
-// MySQL's max_execution_time restarts with each statement, so it overshoots by
-// its age, and renewing it takes a round trip. With KILL it is only a backstop.
-const (
-	staleWithKill    = 100 * time.Millisecond
-	staleWithoutKill = 4 * time.Millisecond
-)
+// maxLimitAge is how long the statement limits are used before they are renewed,
+// which takes a round trip.
+func (c *conn) maxLimitAge() time.Duration {
+	switch {
+	case c.server.mariadb: // the server works them out for each statement
+		return math.MaxInt64
+	case c.killer != nil: // they are only a backstop
+		return 100 * time.Millisecond
+	}
+	return driver.MaxLimitAge
+}
 
 // readsDiagnostics matches SQL that asks about the statement before it, which
 // must then not be one of ours.
@@ -64,22 +68,16 @@ var readsDiagnostics = regexp.MustCompile(`(?i)(row_count|found_rows)\s*\(|(show
 func (c *conn) limit(ctx context.Context, deadline time.Time, query string) error {
 	now := time.Now()
 	if !c.begun {
-		c.begun, c.limitFor, c.limitAt = true, deadline, now
+		c.begun, c.stamp = true, driver.Stamp{Deadline: deadline, At: now}
 		return c.run(ctx, c.server.beginSQL(c.tx, deadline, now))
 	}
-
-	staleAfter := staleWithKill
-	if c.killer == nil {
-		staleAfter = staleWithoutKill
-	}
-	fresh := c.limitFor.Equal(deadline) && (c.server.mariadb || now.Sub(c.limitAt) <= staleAfter)
-	if fresh || !deadline.After(c.limitFor) && readsDiagnostics.MatchString(query) {
+	if c.stamp.Fresh(deadline, now, c.maxLimitAge()) || !deadline.After(c.stamp.Deadline) && readsDiagnostics.MatchString(query) {
 		return nil
 	}
-	c.limitFor = time.Time{} // unknown, should this fail
+	c.stamp = driver.Stamp{} // unknown, should this fail
 	err := c.run(ctx, c.server.limitSQL(deadline.Sub(now)))
 	if err == nil {
-		c.limitFor, c.limitAt = deadline, now
+		c.stamp = driver.Stamp{Deadline: deadline, At: now}
 	}
 	return err
 }

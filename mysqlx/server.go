@@ -38,9 +38,6 @@ const inspectSQL = `SHOW SESSION VARIABLES WHERE Variable_name IN ('version', 's
 'transaction_isolation', 'transaction_read_only', 'innodb_lock_wait_timeout', 'lock_wait_timeout', 'wait_timeout',
 'net_write_timeout', 'max_execution_time', 'max_statement_time', 'idle_transaction_timeout')`
 
-// minLimit keeps a limit that is nearly spent from reaching 0, which means none.
-const minLimit = 4 * time.Millisecond
-
 // inspect tells the servers apart, and reads the values that a unit must
 // restore: SET x = DEFAULT would give the global ones, not the DSN's.
 func (s *session) inspect(ctx context.Context) error {
@@ -75,7 +72,7 @@ func (s *session) inspect(ctx context.Context) error {
 	sv.backstops = append(sv.backstops, idle)
 	sv.restore += ", @txbound_deadline=NULL"
 	// The server works this out at each run, so one prepared text serves any budget.
-	left := fmt.Sprintf("GREATEST(@txbound_deadline-@@timestamp, %g)", minLimit.Seconds())
+	left := fmt.Sprintf("GREATEST(@txbound_deadline-@@timestamp, %g)", driver.MinLimit.Seconds())
 	if own, _ := strconv.ParseFloat(vars["max_statement_time"], 64); own > 0 {
 		left = fmt.Sprintf("LEAST(%s, %f)", left, own)
 	}
@@ -103,12 +100,12 @@ func (sv *server) limit(name string, unit time.Duration) limit {
 	return limit{name: name, unit: unit, ceiling: own}
 }
 
-// assign writes assignments that set limits to d, rounded up, each after a comma.
+// assign writes assignments that set limits to d, each after a comma.
 func assign(b *strings.Builder, limits []limit, d time.Duration) {
 	for _, l := range limits {
 		var digits [20]byte
 		write(b, ", ", l.name, "=")
-		b.Write(strconv.AppendInt(digits[:0], min(int64((max(d, minLimit)+l.unit-1)/l.unit), l.ceiling), 10))
+		b.Write(strconv.AppendInt(digits[:0], driver.Limit(d, l.unit, l.ceiling), 10))
 	}
 }
 

@@ -43,7 +43,7 @@ type lease struct {
 	riding    bool      // the flight is with the wire
 
 	scanned, firstIsPlain     bool // of the transaction's statements
-	statementLimit, lockLimit stamp
+	statementLimit, lockLimit driver.Stamp
 }
 
 func newConn(c *pgx.Conn) *conn {

@@ -6,21 +6,12 @@ import (
 	"fmt"
 	"strconv"
 	"time"
+
+	"github.com/txbound/txbound/txn/driver"
 )
 
-// staleAfter is how long a statement_timeout or lock_timeout is used before it
-// is sent again. It restarts each time, so it overshoots by its age.
-const staleAfter = 4 * time.Millisecond
-
-// A stamp says which deadline a setting was worked out for, and when.
-type stamp struct{ deadline, at time.Time }
-
-func (s stamp) fresh(deadline, now time.Time) bool {
-	return s.deadline.Equal(deadline) && now.Sub(s.at) <= staleAfter
-}
-
 // forgetLimits follows anything that may have changed the settings.
-func (c *conn) forgetLimits() { c.statementLimit, c.lockLimit = stamp{}, stamp{} }
+func (c *conn) forgetLimits() { c.statementLimit, c.lockLimit = driver.Stamp{}, driver.Stamp{} }
 
 // plan fills the flight with all that is owed to the server: BEGIN or RELEASE,
 // the queued writes and, unless it is "", the setting that must hold for what
@@ -53,10 +44,10 @@ func (c *conn) plan(ctx context.Context, deadline time.Time, setting string) err
 	return nil
 }
 
-func (c *conn) renew(setting string, last *stamp, deadline, now time.Time) {
-	if !last.fresh(deadline, now) {
+func (c *conn) renew(setting string, last *driver.Stamp, deadline, now time.Time) {
+	if !last.Fresh(deadline, now, driver.MaxLimitAge) {
 		c.flight.set(setting, c.server.limit(setting, deadline.Sub(now)))
-		*last = stamp{deadline, now}
+		*last = driver.Stamp{Deadline: deadline, At: now}
 	}
 }
 
@@ -81,7 +72,7 @@ func (c *conn) planBegin(deadline, now time.Time) {
 			values = append(values, s.limit(setting, left+c.tx.Grace))
 		}
 		c.flight.call(stepCommand, c.prepared.allLimits, values...)
-		c.statementLimit, c.lockLimit = stamp{deadline, now}, stamp{c.tx.Deadline, now}
+		c.statementLimit, c.lockLimit = driver.Stamp{Deadline: deadline, At: now}, driver.Stamp{Deadline: c.tx.Deadline, At: now}
 		return
 	}
 	for _, setting := range s.backstops {

@@ -6,6 +6,8 @@ import (
 	"math"
 	"strconv"
 	"time"
+
+	"github.com/txbound/txbound/txn/driver"
 )
 
 // The server's settings that bound a unit, all in milliseconds.
@@ -19,10 +21,6 @@ const (
 // or is cut off: between statements, in the middle of a result, and anywhere.
 // The first applies only while it is less than the last, which an error disarms.
 var backstops = [...]string{"idle_in_transaction_session_timeout", "tcp_user_timeout", txTimeout}
-
-// minLimit keeps a limit that is nearly spent from firing on the SET or ROLLBACK
-// that follows. It also rules out 0, which means no limit.
-const minLimit = 4
 
 // A server is what a connection was like before its first unit.
 type server struct {
@@ -71,10 +69,10 @@ func (s *server) ceiling(setting string) int64 {
 	return math.MaxInt32
 }
 
-// limit is the value of a setting for d, rounded up so that it never fires early.
+// limit is the value of a setting for d.
 func (s *server) limit(setting string, d time.Duration) int64 {
 	if setting == txTimeout {
 		d += time.Millisecond // see backstops
 	}
-	return min(max(int64((d+time.Millisecond-1)/time.Millisecond), minLimit), s.ceiling(setting))
+	return driver.Limit(d, time.Millisecond, s.ceiling(setting))
 }
