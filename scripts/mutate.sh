@@ -40,7 +40,7 @@ mutate() {
 	cp "$file" "$scratch/tree/$file"
 }
 
-mutate 'the cancel fence' txn/stop.go 'func (t *tx) halt(' \
+mutate 'the cancel fence' txn/unwind.go 'func (t *tx) halt(' \
 	'return func() { <-quiet }' 'return func() {}' 'cancel hit a stranger' "$@"
 mutate 'the check before COMMIT' txn/unit.go 'func (u *Unit) end(' \
 	'u.poll(time.Now())' '' 'COMMIT after the stop' "$@"

@@ -30,18 +30,6 @@ func NewEngine(pool driver.Pool, cfg Config) (*Engine, error) {
 	return &Engine{pool: pool, cfg: cfg, load: new(load)}, nil
 }
 
-// autocommitName is the Spec.Name of the units that Autocommit starts.
-const autocommitName = "autocommit"
-
-// Autocommit returns an engine for the same database whose [Engine.Do] and
-// [Engine.Begin] start a unit when the context has none. That unit gets limit
-// or what the caller has left, whichever is less; zero sets no limit of its own.
-func (e *Engine) Autocommit(limit time.Duration) *Engine {
-	auto := *e
-	auto.auto = &Spec{Name: autocommitName, Timeout: limit, MinTimeout: min(max(limit, 0), time.Microsecond)}
-	return &auto
-}
-
 // RunInTx implements [Runner].
 func (e *Engine) RunInTx(ctx context.Context, spec Spec, fn func(context.Context) error) error {
 	switch {

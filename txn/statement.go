@@ -1,6 +1,7 @@
 package txn
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -15,8 +16,7 @@ import (
 // it sends something until it has read the last result.
 //
 // It is sending while [Engine.Do] runs, then open if it kept results, and then
-// ended. The reader ends it through step, or the engine through abort; both
-// come to end.
+// ended: by its reader in [Statement.Read], or by the engine in abort.
 type Statement struct {
 	unit     *Unit
 	ctx      calm // its values field is the statement's own context
@@ -25,14 +25,14 @@ type Statement struct {
 	unwatch  func() bool
 	limited  atomic.Bool
 	outside  atomic.Bool // the driver has called into application code
+	conclude sync.Once   // ends the unit of a statement that is alone
 
 	// mu is held for as long as the driver is being called. Between calls the
 	// engine may take it, to close the results of a callback that is stuck.
 	mu      sync.Mutex
 	results io.Closer
 	ended   bool
-	err     error
-	own     bool // the statement is Alone, and its unit has yet to end
+	err     error // once ended, read it through result
 }
 
 // Do runs one statement in the unit that ctx carries. If the unit is in time,
@@ -55,47 +55,27 @@ func (e *Engine) Do(ctx context.Context, send func(*Statement) error) (*Statemen
 	return u.doAlone(send)
 }
 
-// doAlone runs the only statement of u, and ends u when that statement ends.
-func (u *Unit) doAlone(send func(*Statement) error) (st *Statement, err error) {
-	err, u.alone = errAbandoned, true
-	defer func() {
-		if st == nil {
-			err = u.end(err, false)
-			return
-		}
-		st.mu.Lock()
-		st.own = true
-		if err = st.unlockAndConclude(); err != nil {
-			st = nil
-		}
-	}()
-	return u.do(u.context(), send)
-}
-
-func (u *Unit) do(ctx context.Context, send func(*Statement) error) (*Statement, error) {
-	st := &Statement{unit: u, ctx: calm{ctx}, start: time.Now(), deadline: earlier(ctx, u.deadline)}
+func (u *Unit) do(ctx context.Context, send func(*Statement) error) (st *Statement, err error) {
+	st = &Statement{unit: u, ctx: calm{ctx}, start: time.Now(), deadline: earlier(ctx, u.deadline)}
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	if err := st.admit(); err != nil {
 		return nil, err
 	}
 	if done := ctx.Done(); done != nil && done != u.ctx.Done() {
-		st.unwatch = context.AfterFunc(ctx, func() { _ = st.Interrupted() })
+		st.watch()
 	}
 
-	err := errAbandoned
-	func() {
-		defer func() {
-			if err != nil || st.results == nil {
-				st.end(err)
-			}
-		}()
-		err = send(st)
+	err = errAbandoned // stays if send panics
+	defer func() {
+		if err != nil || st.results == nil {
+			st.end(err)
+		}
+		if err = st.err; err != nil {
+			st = nil
+		}
 	}()
-	if st.err != nil {
-		return nil, st.err
-	}
-	return st, nil
+	return st, send(st)
 }
 
 // admit gives st the connection, or returns why not.
@@ -120,6 +100,76 @@ func (st *Statement) admit() error {
 		return nil
 	}
 	return u.frame.cause
+}
+
+// Conn is the connection to use.
+func (st *Statement) Conn() driver.Conn { return st.unit.tx.conn }
+
+// Context is the context to give the driver. It never ends.
+func (st *Statement) Context() context.Context { return &st.ctx }
+
+// Deadline is when the server should end the statement by itself.
+func (st *Statement) Deadline() time.Time { return st.deadline }
+
+// Limited tells the engine that the server will end the statement at its
+// deadline, so that a cancel request is needed only if it is late.
+func (st *Statement) Limited() { st.limited.Store(true) }
+
+// Outside tells the engine that the adapter is calling application code, such as
+// a Scanner, or has come back from it. No cancel request reaches a statement
+// that is stuck there, so its locks are freed by ending the connection.
+func (st *Statement) Outside(is bool) { st.outside.Store(is) }
+
+// Keep leaves the statement open after send returns nil, to be read through
+// [Statement.Read]. The engine closes results, between two reads, if the unit
+// stops or returns first.
+func (st *Statement) Keep(results io.Closer) { st.results = results }
+
+// Read calls step, which uses the results, unless the statement has ended. When
+// step returns false or an error, the results are closed and the statement
+// ends. Read reports whether it is still open, and if not, its final error.
+func (st *Statement) Read(step func() (more bool, err error)) (open bool, err error) {
+	st.mu.Lock()
+	err = errAbandoned // stays if the user's Scanner or tracer panics
+	defer func() {
+		if open = open && err == nil; open {
+			st.mu.Unlock()
+			return
+		}
+		defer func() { err = st.result() }()
+		defer st.mu.Unlock()
+		st.close(err)
+	}()
+	if st.ended {
+		return false, nil
+	}
+	return step()
+}
+
+// Close ends the statement if it is still open, and returns its final error.
+func (st *Statement) Close() error {
+	_, err := st.Read(func() (bool, error) { return false, nil })
+	return err
+}
+
+// abort closes the results on behalf of a reader who has not. Should the reader
+// come back, it gets the statement's error or else why. The caller holds st.mu.
+func (st *Statement) abort(why error) {
+	if !st.ended {
+		st.close(nil)
+		st.err = cmp.Or(st.err, why)
+	}
+}
+
+// close ends a statement that is open, whose reading came to err. The caller
+// holds st.mu.
+func (st *Statement) close(err error) {
+	if st.ended {
+		return
+	}
+	closeErr := errAbandoned
+	defer func() { st.end(cmp.Or(err, closeErr)) }()
+	closeErr = st.results.Close()
 }
 
 // end gives the connection back and fixes the statement's error. The caller
@@ -158,102 +208,4 @@ func (st *Statement) end(err error) {
 	default:
 		st.err = err
 	}
-}
-
-// abort closes the results on behalf of a reader who has not. Should the reader
-// come back, it gets the statement's error or else why. The caller holds st.mu.
-func (st *Statement) abort(why error) {
-	if st.ended {
-		return
-	}
-	if st.end(st.results.Close()); st.err == nil {
-		st.err = why
-	}
-}
-
-// unlockAndConclude releases st.mu and returns the statement's error. If that ends a unit
-// begun for this statement alone, the error is the unit's.
-func (st *Statement) unlockAndConclude() error {
-	err, last := st.err, st.ended && st.own
-	if last {
-		st.own = false
-	}
-	st.mu.Unlock()
-	if last {
-		err = st.unit.end(err, false)
-		st.mu.Lock()
-		st.err = err
-		st.mu.Unlock()
-	}
-	return err
-}
-
-// Conn is the connection to use.
-func (st *Statement) Conn() driver.Conn { return st.unit.tx.conn }
-
-// Context is the context to give the driver. It never ends.
-func (st *Statement) Context() context.Context { return &st.ctx }
-
-// Deadline is when the server should end the statement by itself.
-func (st *Statement) Deadline() time.Time { return st.deadline }
-
-// Limited tells the engine that the server will end the statement at its
-// deadline, so that a cancel request is needed only if it is late.
-func (st *Statement) Limited() { st.limited.Store(true) }
-
-// Alone reports whether the statement is a unit of its own, which commits when
-// the statement ends.
-func (st *Statement) Alone() bool { return st.unit.alone }
-
-// Outside tells the engine that the adapter is calling application code, such as
-// a Scanner, or has come back from it. No cancel request reaches a statement
-// that is stuck there, so its locks are freed by ending the connection.
-func (st *Statement) Outside(is bool) { st.outside.Store(is) }
-
-// Keep leaves the statement open after send returns nil, to be read through
-// [Statement.Read]. The engine closes results, between two reads, if the unit
-// stops or returns first.
-func (st *Statement) Keep(results io.Closer) { st.results = results }
-
-// Read calls step, which uses the results, unless the statement has ended. When
-// step returns false or an error, the results are closed and the statement
-// ends. Read reports whether it is still open, and if not, its final error.
-func (st *Statement) Read(step func() (more bool, err error)) (open bool, err error) {
-	st.mu.Lock()
-	if !st.ended {
-		st.step(step)
-	}
-	if !st.ended {
-		st.mu.Unlock()
-		return true, nil
-	}
-	return false, st.unlockAndConclude()
-}
-
-// step is Read's call of the driver. The caller holds st.mu.
-func (st *Statement) step(step func() (bool, error)) {
-	returned := false
-	defer func() {
-		if !returned { // the user's Scanner or tracer panicked
-			_ = st.results.Close()
-			st.end(errAbandoned)
-			_ = st.unlockAndConclude()
-		}
-	}()
-	more, err := step()
-	if more && err == nil {
-		returned = true
-		return
-	}
-	if closeErr := st.results.Close(); err == nil {
-		err = closeErr
-	}
-	returned = true
-	st.end(err)
-}
-
-// Close ends the statement if it is still open, and returns its final error.
-func (st *Statement) Close() error {
-	_, err := st.Read(func() (bool, error) { return false, nil })
-	return err
 }

@@ -1,0 +1,41 @@
+package txn
+
+import "time"
+
+// autocommitName is the Spec.Name of the units that Autocommit starts.
+const autocommitName = "autocommit"
+
+// Autocommit returns an engine for the same database whose [Engine.Do] and
+// [Engine.Begin] start a unit when the context has none. That unit gets limit
+// or what the caller has left, whichever is less; zero sets no limit of its own.
+func (e *Engine) Autocommit(limit time.Duration) *Engine {
+	auto := *e
+	auto.auto = &Spec{Name: autocommitName, Timeout: limit, MinTimeout: min(max(limit, 0), time.Microsecond)}
+	return &auto
+}
+
+// doAlone runs the only statement of u, and ends u when that statement ends.
+func (u *Unit) doAlone(send func(*Statement) error) (st *Statement, err error) {
+	err, u.alone = errAbandoned, true // err stays if send panics
+	defer func() {
+		if st == nil {
+			err = u.end(err, false)
+		} else if _, err = st.Read(func() (bool, error) { return true, nil }); err != nil {
+			st = nil
+		}
+	}()
+	return u.do(u.context(), send)
+}
+
+// Alone reports whether the statement is a unit of its own, which commits when
+// the statement ends.
+func (st *Statement) Alone() bool { return st.unit.alone }
+
+// result is the error of a statement that has ended. If it is alone, its unit
+// ends first and has the last word. The caller does not hold st.mu.
+func (st *Statement) result() error {
+	if st.Alone() {
+		st.conclude.Do(func() { st.err = st.unit.end(st.err, false) })
+	}
+	return st.err
+}
