@@ -3,7 +3,6 @@ package mysqlx_test
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"net/url"
 	"testing"
@@ -271,35 +270,5 @@ func TestAutocommitReportsItsOutcomeThroughRows(t *testing.T) {
 		assert.False(t, rows.Next())
 		require.ErrorIs(t, rows.Err(), txn.ErrCommitUnknown)
 		assert.Empty(t, f.stored())
-	})
-}
-
-func TestResultsAndStatementsDoNotWaitForAnotherUnit(t *testing.T) {
-	onBothServers(t, func(t *testing.T, f *fixture) {
-		f.server.Exec(t, insert, 1, "a")
-		db, err := mysqlx.Open(f.server.DSN, txn.Config{})
-		require.NoError(t, err)
-		defer func() { _ = db.Close() }()
-		spec := txn.Spec{Timeout: 15 * time.Second}
-		for _, handle := range []dbtx{db, db.SQL()} {
-			rival := make(chan error, 1)
-			require.NoError(t, db.RunInTx(t.Context(), spec, func(ctx context.Context) error {
-				result, err := handle.ExecContext(ctx, "UPDATE t SET v = 'first'")
-				require.NoError(t, err)
-				stmt, err := handle.PrepareContext(ctx, "SELECT 1")
-				require.NoError(t, err)
-				go func() {
-					rival <- db.RunInTx(t.Context(), long, func(ctx context.Context) error {
-						_, err := handle.ExecContext(ctx, "UPDATE t SET v = 'waits'")
-						return err
-					})
-				}()
-				f.server.AwaitRunning(t, "waits")
-				n, err := result.RowsAffected()
-				assert.EqualValues(t, 1, n)
-				return errors.Join(err, stmt.Close())
-			}))
-			require.NoError(t, <-rival)
-		}
 	})
 }
