@@ -1,6 +1,7 @@
 package torture
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
@@ -44,7 +45,7 @@ func (s *site) violate(c check, format string, args ...any) {
 }
 
 func describe(p plan, rec record) string {
-	text := fmt.Sprintf("%s unit %d", p.shape, p.id)
+	text := fmt.Sprintf("%s unit %d", cmp.Or(rec.Shape, p.shape), p.id)
 	for _, s := range p.steps {
 		text += fmt.Sprintf(" {nest %d, timeout %v, %s}", s.spec.Nest, s.spec.Timeout, s.trouble)
 	}

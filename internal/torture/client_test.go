@@ -2,7 +2,6 @@ package torture
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"log/slog"
 	"time"
@@ -18,7 +17,10 @@ import (
 	"github.com/txbound/txbound/txn"
 )
 
-const grace = 300 * time.Millisecond
+const (
+	grace  = 300 * time.Millisecond
+	margin = 10 * time.Millisecond
+)
 
 // An adapter is a way to use the library.
 type adapter string
@@ -38,19 +40,17 @@ func adaptersFor(kind testsupport.Kind) []adapter {
 	return []adapter{mysqlAdapter}
 }
 
-// An entry is one side of a transfer. A trigger adds it to the account's balance.
-type entry struct {
-	unit                 int64
-	leg, account, amount int
-}
-
 // A client is the bank's repository, on one adapter.
 type client struct {
 	txn.Runner
+	querier
 	poolSize       int
-	exec, queue    func(ctx context.Context, sql string, args ...any) error // queue is nil if the adapter has none
-	postSQL        [2]string                                                // for one entry, and for two
-	sleep          func(context.Context, time.Duration) (interrupted bool, err error)
+	postSQL        [2]string // for one entry, and for two
+	aloneSQL       string    // for two, with a sleep between them
+	sleepSQL       string
+	returning      bool             // the server has INSERT ... RETURNING
+	writers        map[shape]writer // the adapter's own ways to post
+	autocommit     func(limit time.Duration) (native, throughSQL querier)
 	createKeyTable func(context.Context) error
 	close          func()
 
@@ -59,7 +59,7 @@ type client struct {
 }
 
 func openClient(kind testsupport.Kind, a adapter, dsn string) (*client, error) {
-	cfg := txn.Config{Grace: grace, Observe: observe, Logger: slog.New(slog.DiscardHandler)}
+	cfg := txn.Config{Grace: grace, Margin: margin, Observe: observe, Logger: slog.New(slog.DiscardHandler)}
 	if kind.IsPostgres() {
 		return openPostgres(a, dsn, cfg)
 	}
@@ -67,11 +67,8 @@ func openClient(kind testsupport.Kind, a adapter, dsn string) (*client, error) {
 }
 
 func openPostgres(a adapter, dsn string, cfg txn.Config) (*client, error) {
-	const (
-		sleepSQL    = "SELECT false FROM pg_sleep($1)"
-		settingsSQL = `SELECT string_agg(name || '=' || setting, ' ' ORDER BY name) FROM pg_settings
+	const settingsSQL = `SELECT string_agg(name || '=' || setting, ' ' ORDER BY name) FROM pg_settings
 			WHERE name LIKE '%timeout' OR name LIKE '%transaction%'`
-	)
 	config, err := pgxpool.ParseConfig(dsn)
 	if err != nil {
 		return nil, err
@@ -99,6 +96,12 @@ func openPostgres(a adapter, dsn string, cfg txn.Config) (*client, error) {
 
 	c := &client{Runner: db, poolSize: poolSize, createKeyTable: db.CreateKeyTable, close: db.Close}
 	c.postSQL = postSQL("($1, $2, $3, $4)", "($5, $6, $7, $8)")
+	c.aloneSQL = c.postSQL[0] + ", ($5, $6, $7, $8 + (SELECT 0 FROM pg_sleep($9)))"
+	c.sleepSQL, c.returning = "SELECT false FROM pg_sleep($1)", true
+	c.autocommit = func(limit time.Duration) (native, throughSQL querier) {
+		auto := db.Autocommit(limit)
+		return pgxQuerier(auto), sqlQuerier(auto.SQL())
+	}
 	c.borrow = func(ctx context.Context) (settings string, release func(), err error) {
 		conn, err := pool.Acquire(ctx)
 		if err != nil {
@@ -108,17 +111,9 @@ func openPostgres(a adapter, dsn string, cfg txn.Config) (*client, error) {
 		return settings, conn.Release, err
 	}
 	if a == standard {
-		c.useSQL(db.SQL(), sleepSQL)
-		return c, nil
-	}
-	c.exec = func(ctx context.Context, sql string, args ...any) error {
-		_, err := db.Exec(ctx, sql, args...)
-		return err
-	}
-	c.queue = db.Queue
-	c.sleep = func(ctx context.Context, d time.Duration) (interrupted bool, err error) {
-		err = db.QueryRow(ctx, sleepSQL, d.Seconds()).Scan(&interrupted)
-		return interrupted, err
+		c.querier = sqlQuerier(db.SQL())
+	} else {
+		c.querier, c.writers = pgxQuerier(db), c.pgxWriters(db)
 	}
 	return c, nil
 }
@@ -146,7 +141,13 @@ func openMySQL(kind testsupport.Kind, dsn string, cfg txn.Config) (*client, erro
 		return settings, func() { _ = conn.Close() }, err
 	}
 	c.postSQL = postSQL("(?, ?, ?, ?)", "(?, ?, ?, ?)")
-	c.useSQL(db, "SELECT SLEEP(?)") // when interrupted, it may return 1 rather than fail
+	c.aloneSQL = c.postSQL[0] + ", (?, ?, ?, ? + SLEEP(?))"
+	c.sleepSQL = "SELECT SLEEP(?)" // when interrupted, it may return 1 rather than fail
+	c.querier, c.returning = sqlQuerier(db), kind == testsupport.MariaDB1011
+	c.autocommit = func(limit time.Duration) (native, throughSQL querier) {
+		auto := db.Autocommit(limit)
+		return sqlQuerier(auto), sqlQuerier(auto.SQL())
+	}
 	return c, nil
 }
 
@@ -155,33 +156,12 @@ func postSQL(first, second string) [2]string {
 	return [2]string{one, one + ", " + second}
 }
 
-// post writes one or two entries in one statement.
-func (c *client) post(ctx context.Context, queue bool, entries ...entry) error {
-	var args []any
-	for _, e := range entries {
-		args = append(args, e.unit, e.leg, e.account, e.amount)
+// has reports whether the adapter and its server can run units of shape s.
+func (c *client) has(s shape) bool {
+	if s == queued || s == batched || s == copied {
+		return c.writers[s] != nil
 	}
-	send := c.exec
-	if queue && c.queue != nil {
-		send = c.queue
-	}
-	return send(ctx, c.postSQL[len(entries)-1], args...)
-}
-
-type sqlDB interface {
-	ExecContext(context.Context, string, ...any) (sql.Result, error)
-	QueryRowContext(context.Context, string, ...any) *sql.Row
-}
-
-func (c *client) useSQL(db sqlDB, sleepSQL string) {
-	c.exec = func(ctx context.Context, sql string, args ...any) error {
-		_, err := db.ExecContext(ctx, sql, args...)
-		return err
-	}
-	c.sleep = func(ctx context.Context, d time.Duration) (interrupted bool, err error) {
-		err = db.QueryRowContext(ctx, sleepSQL, d.Seconds()).Scan(&interrupted)
-		return interrupted, err
-	}
+	return c.returning || !s.scans()
 }
 
 // workers is more than the pool holds, so that units also wait and are shed.

@@ -79,7 +79,7 @@ func (s *site) onEachRoute(match testsupport.Match, action testsupport.Action) {
 
 // anyPoint picks the part of a unit at which a fault strikes.
 func (s *site) anyPoint() testsupport.Match {
-	return []testsupport.Match{testsupport.IsBegin, testsupport.Contains("INTO entries"), testsupport.IsCommit}[s.rand.IntN(3)]
+	return []testsupport.Match{testsupport.IsBegin, testsupport.Contains("entries"), testsupport.IsCommit}[s.rand.IntN(3)]
 }
 
 // onCommit strikes several commits on each route, so as to meet units of several shapes.

@@ -3,6 +3,7 @@ package torture
 import (
 	"database/sql"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"time"
 
@@ -17,18 +18,32 @@ const (
 	unitsPerKey = 32
 )
 
-// A shape is how a unit uses the library. It is also its Spec.Name.
+// A shape is how a unit uses the library. A route that lacks a shape runs it as plain.
 type shape string
 
 const (
 	plain   shape = "plain"
 	nested  shape = "nested"
 	retried shape = "retried"
-	queued  shape = "queued" // plain, on a route with no Queue
+	queued  shape = "queued"
+	batched shape = "batched"
+	copied  shape = "copied"
 	once    shape = "once"
+
+	// One statement on the handle from Autocommit, or on that handle's SQL.
+	autoExec    shape = "auto exec"
+	autoScan    shape = "auto scan"
+	autoSQLExec shape = "auto SQL exec"
+	autoSQLScan shape = "auto SQL scan"
 )
 
-var shapes = []shape{plain, nested, retried, queued, once}
+var (
+	autoShapes = []shape{autoExec, autoScan, autoSQLExec, autoSQLScan}
+	shapes     = append([]shape{plain, nested, retried, queued, batched, copied, once}, autoShapes...)
+)
+
+func (s shape) autocommits() bool { return slices.Contains(autoShapes, s) }
+func (s shape) scans() bool       { return s == autoScan || s == autoSQLScan }
 
 // A trouble is what a step does wrong. Most come between its debit and its credit.
 type trouble string
@@ -46,7 +61,11 @@ const (
 	overrunsTheTime trouble = "returns nil after the deadline"
 )
 
-var troubles = []trouble{refuses, panics, ignoresFailure, stallsInGo, stallsInSQL, leavesInSQL, leavesAnyTime, leavesAtTheEnd, overrunsTheTime}
+var (
+	// These need no callback, so an autocommitted statement can have them.
+	timingTroubles = []trouble{stallsInSQL, leavesInSQL, leavesAnyTime, leavesAtTheEnd, overrunsTheTime}
+	troubles       = append([]trouble{refuses, panics, ignoresFailure, stallsInGo}, timingTroubles...)
+)
 
 // A plan is all that a unit will try to do. It follows from the seed and the id.
 type plan struct {
@@ -66,21 +85,21 @@ type step struct {
 
 func newPlan(seed uint64, id int64) plan {
 	r := rand.New(rand.NewPCG(seed, uint64(id)*0x9e3779b97f4a7c15))
-	p := plan{id: id, shape: plain, steps: []step{newStep(r)}}
+	p := plan{id: id, shape: newShape(r)}
+	switch { // the rarer ways to write have more troubles, so that a short run sees them fail
+	case p.shape.autocommits():
+		p.steps = []step{newStep(r, 2, timingTroubles)}
+	case p.shape == batched || p.shape == copied:
+		p.steps = []step{newStep(r, 4, troubles)}
+	default:
+		p.steps = []step{newStep(r, 20, troubles)}
+	}
 	root := &p.steps[0]
 	if root.spec.Timeout == 0 {
 		root.spec.Timeout = between(r, 400*time.Millisecond, 800*time.Millisecond)
 	}
-	switch n := r.IntN(100); {
-	case n < 5:
-		p.shape = nested
-	case n < 9:
-		p.shape = retried
+	if p.shape == retried {
 		root.useHotAccounts()
-	case n < 50:
-		p.shape = queued
-	case n < 56:
-		p.shape = once
 	}
 	if p.shape == retried || p.shape == once {
 		root.spec.Attempts = 4
@@ -88,9 +107,9 @@ func newPlan(seed uint64, id int64) plan {
 	}
 	root.spec.Name = string(p.shape)
 
-	if p.shape == nested || r.IntN(80) == 0 {
+	if p.shape == nested || !p.shape.autocommits() && r.IntN(80) == 0 {
 		for range 1 + r.IntN(2) {
-			inner := newStep(r)
+			inner := newStep(r, 20, troubles)
 			inner.spec.Name, inner.spec.Nest = "step", []txn.Nest{txn.Join, txn.Savepoint}[r.IntN(2)]
 			p.steps = append(p.steps, inner)
 		}
@@ -98,7 +117,28 @@ func newPlan(seed uint64, id int64) plan {
 	return p
 }
 
-func newStep(r *rand.Rand) step {
+func newShape(r *rand.Rand) shape {
+	switch n := r.IntN(100); {
+	case n < 5:
+		return nested
+	case n < 9:
+		return retried
+	case n < 15:
+		return once
+	case n < 20:
+		return batched
+	case n < 25:
+		return copied
+	case n < 37:
+		return autoShapes[n%len(autoShapes)]
+	case n < 68:
+		return queued
+	}
+	return plain
+}
+
+// newStep gives one step in oneIn a trouble from among.
+func newStep(r *rand.Rand, oneIn int, among []trouble) step {
 	s := step{
 		from:         hotAccounts + r.IntN(accounts-hotAccounts),
 		to:           hotAccounts + r.IntN(accounts-hotAccounts),
@@ -109,8 +149,8 @@ func newStep(r *rand.Rand) step {
 		ignoresInner: r.IntN(2) == 0,
 	}
 	hurried := r.IntN(80) == 0
-	if r.IntN(20) == 0 {
-		s.trouble = troubles[r.IntN(len(troubles))]
+	if r.IntN(oneIn) == 0 {
+		s.trouble = among[r.IntN(len(among))]
 		hurried = s.trouble == overrunsTheTime || r.IntN(4) == 0
 	}
 	if hurried {
@@ -151,6 +191,12 @@ func (p plan) provokeConflicts() {
 // brief reports whether the unit has nothing to do between its debit and its credit.
 func (p plan) brief() bool {
 	return len(p.steps) == 1 && p.steps[0].trouble == calm && p.shape != retried
+}
+
+// entries returns the two sides of step i.
+func (p plan) entries(i int) (debit, credit entry) {
+	s := p.steps[i]
+	return entry{p.id, 2 * i, s.from, -s.amount}, entry{p.id, 2*i + 1, s.to, s.amount}
 }
 
 // key leaves out the process's part of the id, so that processes share keys.

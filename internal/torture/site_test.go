@@ -165,16 +165,21 @@ const afterRetry = "after a retry"
 // file counts a unit and keeps its record for checkStored.
 func (s *site) file(route string, p plan, rec record) {
 	s.run.units.Add(1)
+	outcome := string(rec.Outcome)
 	switch {
 	case rec.Answer == unrecorded:
-		s.run.outcomes.add(route, "unrecorded")
+		outcome = "unrecorded"
 	case rec.Answer == succeeded && !rec.committed():
-		s.run.outcomes.add(route, "repeat")
-	default:
-		s.run.outcomes.add(route, string(rec.Outcome))
+		outcome = "repeat"
+	case outcome == "": // database/sql turned away a context that had ended
+		outcome = "not begun"
+	}
+	s.run.outcomes.add(route, outcome)
+	if rec.Answer != unrecorded {
+		s.run.shapeOutcomes.add(string(rec.Shape), outcome)
 	}
 	if rec.committed() {
-		s.run.shapes.add(route, string(p.shape))
+		s.run.shapes.add(route, string(rec.Shape))
 		if rec.Retried {
 			s.run.shapes.add(route, afterRetry)
 		}
@@ -229,7 +234,9 @@ func (s *site) reviveBouncer() {
 func (s *site) awaitCoverage() {
 	for _, r := range s.routes {
 		for _, shape := range shapes {
-			s.await(fmt.Sprintf("a %s unit to commit on %s", shape, r.name), func() bool { return s.run.shapes.get(r.name, string(shape)) > 0 })
+			s.await(fmt.Sprintf("a %s unit to commit on %s", shape, r.name), func() bool {
+				return !r.has(shape) || s.run.shapes.get(r.name, string(shape)) > 0
+			})
 		}
 	}
 }

@@ -48,7 +48,7 @@ type run struct {
 	quota int64
 	units atomic.Int64 // finished so far
 
-	outcomes, shapes, faults table
+	outcomes, shapeOutcomes, shapes, faults table
 }
 
 func TestTorture(t *testing.T) {
@@ -67,8 +67,8 @@ func TestTorture(t *testing.T) {
 	sites.Wait()
 
 	took := time.Since(start)
-	t.Logf("seed %d: %d units in %v, %.0f a second\n\n%s\n%s\n%s", r.seed, r.units.Load(), took.Round(time.Second),
-		float64(r.units.Load())/took.Seconds(), &r.outcomes, &r.shapes, &r.faults)
+	t.Logf("seed %d: %d units in %v, %.0f a second\n\n%s\n%s\n%s\n%s", r.seed, r.units.Load(), took.Round(time.Second),
+		float64(r.units.Load())/took.Seconds(), &r.outcomes, &r.shapeOutcomes, &r.shapes, &r.faults)
 	require.GreaterOrEqual(t, r.units.Load(), r.quota)
 }
 

@@ -22,6 +22,7 @@ const (
 // A record is what the caller of one unit knows afterwards.
 type record struct {
 	ID      int64
+	Shape   shape // as it ran
 	Answer  answer
 	Outcome txn.Outcome
 	Err     string
@@ -66,7 +67,10 @@ var (
 
 // perform runs p as an outermost unit.
 func (c *client) perform(p plan) record {
-	t := &teller{plan: p, client: c, record: record{ID: p.id}}
+	if !c.has(p.shape) {
+		p.shape = plain
+	}
+	t := &teller{plan: p, client: c, record: record{ID: p.id, Shape: p.shape}}
 	t.caller, t.leave = context.WithCancel(context.WithValue(context.Background(), tellerKey{}, t))
 	defer t.leave()
 	if root := p.steps[0]; root.trouble == leavesAnyTime {
@@ -90,6 +94,9 @@ func (c *client) perform(p plan) record {
 }
 
 func (t *teller) call() (err error) {
+	if t.shape.autocommits() {
+		return t.transferAlone()
+	}
 	defer func() {
 		if p := recover(); p == any(errPanicked) {
 			err = errPanicked
@@ -123,7 +130,7 @@ func (t *teller) transfer(ctx context.Context, i int) error {
 		return err
 	}
 
-	debit, credit := entry{t.id, 2 * i, s.from, -s.amount}, entry{t.id, 2*i + 1, s.to, s.amount}
+	debit, credit := t.entries(i)
 	if t.brief() && t.id%4 != 0 { // most save a round trip, or a million would take too long
 		return t.write(ctx, debit, credit)
 	}
@@ -153,7 +160,12 @@ func (t *teller) transfer(ctx context.Context, i int) error {
 	if err := t.write(ctx, credit); err != nil {
 		return err
 	}
+	t.finish(ctx, s)
+	return nil
+}
 
+// finish is the last that a step does before the library may commit it.
+func (t *teller) finish(ctx context.Context, s step) {
 	switch s.trouble {
 	case leavesAtTheEnd:
 		t.leave()
@@ -161,6 +173,47 @@ func (t *teller) transfer(ctx context.Context, i int) error {
 		deadline, _ := ctx.Deadline()
 		time.Sleep(time.Until(deadline))
 	}
+}
+
+// transferAlone makes the whole transfer in one autocommitted statement.
+func (t *teller) transferAlone() error {
+	t.Legs, t.Result = legsOf(0), t.id
+	ctx, s := t.caller, t.steps[0]
+	limit := s.spec.Timeout.Round(time.Millisecond) // each distinct limit keeps a sql.DB
+	var stall time.Duration
+	switch s.trouble {
+	case leavesInSQL:
+		t.leaveAfter(s.leave)
+		fallthrough
+	case stallsInSQL:
+		stall = s.stall
+	case overrunsTheTime: // the deadline is the caller's own, which database/sql watches too
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, limit+margin)
+		defer cancel()
+		limit = 0
+	}
+
+	q, throughSQL := t.autocommit(limit)
+	if t.shape == autoSQLExec || t.shape == autoSQLScan {
+		q = throughSQL
+	}
+	args := append(values(t.entries(0)), stall.Seconds())
+	if !t.shape.scans() {
+		return q.exec(ctx, t.aloneSQL, args...)
+	}
+	return q.scan(ctx, onScan(func() {
+		if t.finish(ctx, s); ctx.Err() != nil {
+			time.Sleep(s.leave) // so that whatever watches ctx may get to the rows first
+		}
+	}), t.aloneSQL+" RETURNING unit", args...)
+}
+
+// onScan is a destination that runs between the reading of a row and the closing of its rows.
+type onScan func()
+
+func (f onScan) Scan(any) error {
+	f()
 	return nil
 }
 
@@ -184,7 +237,8 @@ func (t *teller) misbehave(ctx context.Context, s step) error {
 		t.leaveAfter(s.leave)
 		fallthrough
 	case stallsInSQL:
-		interrupted, err := t.sleep(ctx, s.stall)
+		var interrupted bool
+		err := t.scan(ctx, &interrupted, t.sleepSQL, s.stall.Seconds())
 		t.checkStatement(ctx, interrupted || isInterruption(err), err)
 		return err
 	}
@@ -192,7 +246,7 @@ func (t *teller) misbehave(ctx context.Context, s step) error {
 }
 
 func (t *teller) write(ctx context.Context, entries ...entry) error {
-	err := t.post(ctx, t.shape == queued, entries...)
+	err := t.post(ctx, t.shape, entries)
 	t.checkStatement(ctx, isInterruption(err), err)
 	return err
 }
