@@ -1,8 +1,8 @@
 package testsupport
 
 import (
-	"bytes"
 	"context"
+	"io"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -74,9 +74,9 @@ func (l *link) run(target string) {
 func (l *link) readRequests() {
 	defer close(l.requests)
 	var (
-		buf               = make([]byte, readSize)
-		pending           []byte // read, but not yet a whole message
-		counted, dropping bool
+		buf     = make([]byte, readSize)
+		flights = flightReader{wire: l.wire}
+		counted bool
 	)
 	count := func() {
 		counted = true
@@ -97,47 +97,45 @@ func (l *link) readRequests() {
 		if err != nil {
 			return
 		}
-		if dropping {
-			continue
-		}
 		due := time.Now().Add(time.Duration(l.proxy.delay.Load()))
-		pending = append(pending, buf[:n]...)
-		f := l.wire.nextFlight(pending)
-		if f.size == 0 {
-			continue
-		}
-		data := pending[:f.size]
-		pending = bytes.Clone(pending[f.size:])
-		if postgres && f.cancel {
-			l.cancelOnly.Store(true)
-		} else if !counted {
-			count()
-		}
-
-		action := l.proxy.decide(l, f)
-		switch action.fault {
-		case dropRequest:
-			dropping = true
-			continue
-		case cutRequest:
-			l.cut()
-			return
-		case fail:
-			if reply := l.wire.errorReply(action.number, action.message); reply != nil {
-				_, _ = l.client.Write(reply) // If the client has gone, the next read says so.
-				continue
+		for f, data := range flights.feed(buf[:n]) {
+			if postgres && f.cancel {
+				l.cancelOnly.Store(true)
+			} else if !counted {
+				count()
 			}
-			l.resetClient()
-			l.cut()
-			return
-		case resetThenDeliver:
-			l.resetClient()
+			if !l.submit(request{data, due, l.proxy.decide(l, f)}) {
+				return
+			}
 		}
-		select {
-		case l.requests <- request{data, due, action}:
-		case <-l.ctx.Done():
-			return
+	}
+}
+
+// submit queues r unless its action says otherwise, and reports whether more may follow.
+func (l *link) submit(r request) bool {
+	switch r.action.fault {
+	case dropRequest:
+		_, _ = io.Copy(io.Discard, l.client) // It ends when the client goes.
+		return false
+	case cutRequest:
+		l.cut()
+		return false
+	case fail:
+		if reply := l.wire.errorReply(r.action.number, r.action.message); reply != nil {
+			_, _ = l.client.Write(reply) // If the client has gone, the next read says so.
+			return true
 		}
+		l.resetClient()
+		l.cut()
+		return false
+	case resetThenDeliver:
+		l.resetClient()
+	}
+	select {
+	case l.requests <- r:
+		return true
+	case <-l.ctx.Done():
+		return false
 	}
 }
 
@@ -191,8 +189,8 @@ func (l *link) relayReplies(server net.Conn) {
 		}
 		if l.asked.Swap(false) && !l.cancelOnly.Load() {
 			l.proxy.roundTrips.Add(1)
-			l.wire.sawReply(buf[:n])
 		}
+		l.wire.sawReply(buf[:n])
 		if dropping {
 			continue
 		}

@@ -3,6 +3,7 @@ package testsupport
 import (
 	"bytes"
 	"encoding/binary"
+	"iter"
 	"regexp"
 	"sync"
 )
@@ -12,7 +13,7 @@ type wire interface {
 	// nextFlight describes the whole messages at the start of what the client has sent.
 	nextFlight(data []byte) flight
 
-	// sawReply is shown the start of each reply, from another goroutine.
+	// sawReply is shown each read from the server, from another goroutine.
 	sawReply(data []byte)
 
 	// errorReply returns the server's way to fail the last flight, or nil.
@@ -26,7 +27,31 @@ type flight struct {
 	cancel  bool
 }
 
-// opaqueFlight stands for data that is encrypted or compressed.
+// flightReader cuts what a client sends into flights.
+type flightReader struct {
+	wire    wire
+	pending []byte // read, but not yet a whole message
+}
+
+// feed takes the next read and yields each flight that it completes, with bytes that the caller may keep.
+func (r *flightReader) feed(read []byte) iter.Seq2[flight, []byte] {
+	return func(yield func(flight, []byte) bool) {
+		r.pending = append(r.pending, read...)
+		for len(r.pending) > 0 {
+			f := r.wire.nextFlight(r.pending)
+			if f.size == 0 {
+				return
+			}
+			data := r.pending[:f.size]
+			r.pending = bytes.Clone(r.pending[f.size:])
+			if !yield(f, data) {
+				return
+			}
+		}
+	}
+}
+
+// opaqueFlight stands for data that is encrypted, compressed or malformed.
 func opaqueFlight(data []byte) flight { return flight{size: len(data), request: true} }
 
 // The codes that take the place of a protocol version in PostgreSQL's first message.
@@ -34,6 +59,13 @@ const (
 	cancelRequestCode = 80877102
 	sslRequestCode    = 80877103
 	gssRequestCode    = 80877104
+)
+
+// The longest messages that PostgreSQL takes. It refuses a longer one at its
+// header, so the proxy must not wait for the rest.
+const (
+	maxFirstMessage = 4 + 10000
+	maxMessage      = 1 << 30
 )
 
 type postgresWire struct {
@@ -47,18 +79,17 @@ func (w *postgresWire) nextFlight(data []byte) flight {
 		return opaqueFlight(data)
 	}
 	if !w.started {
-		if len(data) < 8 || len(data) < int(binary.BigEndian.Uint32(data)) {
-			return flight{}
-		}
-		code := binary.BigEndian.Uint32(data[4:])
-		w.started = code != sslRequestCode && code != gssRequestCode
-		w.prepared = map[string]string{}
-		return flight{size: len(data), cancel: code == cancelRequestCode}
+		return w.firstFlight(data)
 	}
 
 	var f flight
 	for rest := data; len(rest) >= 5; rest = data[f.size:] {
-		size := 1 + max(4, int(binary.BigEndian.Uint32(rest[1:])))
+		length := binary.BigEndian.Uint32(rest[1:])
+		if w.opaque = length < 4 || length > maxMessage; w.opaque {
+			f.size, f.request = len(data), true
+			break
+		}
+		size := 1 + int(length)
 		if len(rest) < size {
 			break
 		}
@@ -66,6 +97,24 @@ func (w *postgresWire) nextFlight(data []byte) flight {
 		f.size += size
 	}
 	return f
+}
+
+// firstFlight reads a message without a type: a login, a cancel or a request for encryption.
+func (w *postgresWire) firstFlight(data []byte) flight {
+	if len(data) < 4 {
+		return flight{}
+	}
+	size := int(binary.BigEndian.Uint32(data))
+	if w.opaque = size < 8 || size > maxFirstMessage; w.opaque {
+		return opaqueFlight(data)
+	}
+	if len(data) < size {
+		return flight{}
+	}
+	code := binary.BigEndian.Uint32(data[4:])
+	w.started = code != sslRequestCode && code != gssRequestCode
+	w.prepared = map[string]string{}
+	return flight{size: size, cancel: code == cancelRequestCode}
 }
 
 func (w *postgresWire) read(f *flight, messageType byte, body []byte) {
@@ -113,6 +162,7 @@ type mysqlWire struct {
 	mu              sync.Mutex
 	started, opaque bool
 	preparing       string            // SQL whose id the next reply gives
+	reply           []byte            // the start of that reply
 	prepared        map[uint32]string // SQL by statement id
 }
 
@@ -157,7 +207,7 @@ func (w *mysqlWire) read(f *flight, command byte, body []byte) {
 		delete(w.prepared, id)
 		return
 	case comStmtPrepare:
-		w.preparing = string(body)
+		w.preparing, w.reply = string(body), w.reply[:0]
 		f.sql = append(f.sql, w.preparing)
 	case comQuery, comStmtExecute:
 		sql := w.prepared[id]
@@ -173,8 +223,16 @@ func (w *mysqlWire) read(f *flight, command byte, body []byte) {
 func (w *mysqlWire) sawReply(data []byte) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.preparing != "" && len(data) >= 9 && data[4] == 0 {
-		w.prepared[binary.LittleEndian.Uint32(data[5:])] = w.preparing
+	if w.preparing == "" {
+		return
+	}
+	const throughID = 9 // a header, a status and the id
+	w.reply = append(w.reply, data[:min(len(data), throughID-len(w.reply))]...)
+	if len(w.reply) < throughID {
+		return
+	}
+	if w.reply[4] == 0 {
+		w.prepared[binary.LittleEndian.Uint32(w.reply[5:])] = w.preparing
 	}
 	w.preparing = ""
 }
