@@ -120,11 +120,8 @@ func (b *PgBouncer) Stop() error {
 	return b.daemon.remove()
 }
 
-// Proxy is [PgBouncer.NewProxy] for a test: it is closed at its cleanup.
+// Proxy starts a proxy in front of PgBouncer, and closes it at the test's cleanup.
 func (b *PgBouncer) Proxy(t testing.TB) *Proxy {
 	t.Helper()
 	return testProxy(t, b.endpoint)
 }
-
-// NewProxy starts a proxy in front of PgBouncer. The caller closes it.
-func (b *PgBouncer) NewProxy() (*Proxy, error) { return newProxy(b.endpoint) }

@@ -53,14 +53,11 @@ type ProxyStats struct {
 	Cancels int
 }
 
-// Proxy is [Database.NewProxy] for a test: it is closed at its cleanup.
+// Proxy starts a proxy in front of the database, and closes it at the test's cleanup.
 func (d *Database) Proxy(t testing.TB) *Proxy {
 	t.Helper()
 	return testProxy(t, d.endpoint)
 }
-
-// NewProxy starts a proxy in front of the database. The caller closes it.
-func (d *Database) NewProxy() (*Proxy, error) { return newProxy(d.endpoint) }
 
 // NewProxy starts a proxy in front of the server that dsn names, and keeps only
 // its account and database for [Proxy.DSN]. The caller closes it.
