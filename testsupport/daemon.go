@@ -159,6 +159,11 @@ func (d *daemon) start(ctx context.Context, e endpoint) error {
 
 func (d *daemon) failure(program string, err error) error {
 	log, _ := os.ReadFile(d.path("log")) // The error stands without it.
+	return withLog(program, err, log)
+}
+
+// withLog adds the end of a program's log to its error.
+func withLog(program string, err error, log []byte) error {
 	return fmt.Errorf("%s: %w\n%s", program, err, log[max(0, len(log)-2000):])
 }
 

@@ -9,7 +9,6 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -18,14 +17,34 @@ import (
 	"time"
 )
 
-func postgresSettings(opts Options) map[string]string {
-	settings := map[string]string{"max_connections": "500"}
+// initdbFlags make the same cluster whatever the locale of the machine or image.
+var initdbFlags = []string{"--no-sync", "--encoding=UTF8", "--locale=C"}
+
+// postgresConf returns the settings as lines of postgresql.conf. There, unlike on
+// the command line, ALTER SYSTEM can override them and a standby inherits them.
+func postgresConf(opts Options) string {
+	settings := map[string]string{
+		"max_connections": "500",
+		"timezone":        "UTC",
+		"log_checkpoints": "off",
+		"ssl":             "on",
+		"ssl_cert_file":   "server.pem",
+		"ssl_key_file":    "server.pem",
+		// In the data folder, so that a crash leaves nothing outside it.
+		"dynamic_shared_memory_type": "mmap",
+	}
 	if !opts.Durable {
 		settings["fsync"] = "off"
 		settings["full_page_writes"] = "off"
 	}
-	maps.Copy(settings, opts.Settings)
-	return settings
+	var conf strings.Builder
+	// The last line wins, however the caller spells a name.
+	for _, group := range []map[string]string{settings, opts.Settings} {
+		for name, value := range group {
+			fmt.Fprintf(&conf, "%s = '%s'\n", name, strings.ReplaceAll(value, "'", "''"))
+		}
+	}
+	return conf.String()
 }
 
 func (s *Server) startPostgres(ctx context.Context, program string, opts Options) error {
@@ -36,31 +55,17 @@ func (s *Server) startPostgres(ctx context.Context, program string, opts Options
 	if err := d.writeFile("password", s.endpoint.password); err != nil {
 		return err
 	}
-	if err := d.run(ctx, filepath.Join(filepath.Dir(program), "initdb"), "--pgdata=data", "--no-sync",
-		"--username="+s.endpoint.user, "--pwfile=password", "--auth=scram-sha-256", "--encoding=UTF8", "--locale=C"); err != nil {
+	initdb := []string{filepath.Join(filepath.Dir(program), "initdb"), "--pgdata=data",
+		"--username=" + s.endpoint.user, "--pwfile=password", "--auth=scram-sha-256"}
+	if err := d.run(ctx, append(initdb, initdbFlags...)...); err != nil {
 		return err
 	}
 	certificate, err := selfSigned()
 	if err != nil {
 		return err
 	}
-
-	// Settings go in the file, where ALTER SYSTEM can override them and a standby inherits them.
-	var conf strings.Builder
-	conf.WriteString(`
-listen_addresses = '127.0.0.1'
-unix_socket_directories = ''
-dynamic_shared_memory_type = mmap # in the data folder, so that a crash leaves nothing outside it
-timezone = UTC
-log_checkpoints = off
-ssl = on
-ssl_cert_file = 'server.pem'
-ssl_key_file = 'server.pem'
-`)
-	for name, value := range postgresSettings(opts) {
-		fmt.Fprintf(&conf, "%s = '%s'\n", name, strings.ReplaceAll(value, "'", "''"))
-	}
-	if err := errors.Join(d.writeFile("data/server.pem", certificate), d.writeFile("data/postgresql.conf", conf.String())); err != nil {
+	conf := "listen_addresses = '127.0.0.1'\nunix_socket_directories = ''\n" + postgresConf(opts)
+	if err := errors.Join(d.writeFile("data/server.pem", certificate), d.writeFile("data/postgresql.conf", conf)); err != nil {
 		return err
 	}
 	return d.start(ctx, s.endpoint)

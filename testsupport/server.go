@@ -41,9 +41,10 @@ type Server struct {
 // works on each server behind a proxy.
 var password = sync.OnceValue(rand.Text)
 
-// Start starts a private server on a free loopback port, from installed
-// binaries or else in a container. It is removed by [Server.Stop] or when this
-// process ends, however it ends. The ctx governs only the start.
+// Start starts a private server from installed binaries on a free loopback
+// port, or else in a container, whose port Docker publishes on every interface.
+// It is removed by [Server.Stop] or when this process ends, however it ends.
+// The ctx governs only the start.
 func Start(ctx context.Context, kind Kind, opts Options) (*Server, error) {
 	if err := kind.check(); err != nil {
 		return nil, err
@@ -150,7 +151,7 @@ func (s *Server) Stop() error {
 }
 
 // Crash kills every process of the server with SIGKILL and waits until they are
-// gone. The data stays for [Server.Restart].
+// gone. The data stays for [Server.Restart]. Both need installed binaries.
 func (s *Server) Crash() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
