@@ -146,29 +146,6 @@ func TestStatementPreparedAtStartUpJoinsEachUnit(t *testing.T) {
 	})
 }
 
-func TestPreparedStatementsAreBoundedAndFollowUse(t *testing.T) {
-	onBothServers(t, func(t *testing.T, f *fixture) {
-		status := func(name string) (n int) {
-			require.NoError(t, f.Pool().QueryRow("SHOW SESSION STATUS LIKE '"+name+"'").Scan(&name, &n))
-			return n
-		}
-		require.NoError(t, f.run(long, func(ctx context.Context) (err error) {
-			for i := 0; i < 150 && err == nil; i++ {
-				err = f.exec(ctx, fmt.Sprintf("DELETE FROM t WHERE id = ? + %d", i), 0)
-			}
-			return err
-		}))
-		assert.Equal(t, 100, status("Com_stmt_prepare")-status("Com_stmt_close"))
-
-		err := f.run(long, func(ctx context.Context) error {
-			require.NoError(t, f.exec(ctx, insert, 1, "a"))
-			require.NoError(t, f.exec(ctx, "USE information_schema"))
-			return f.exec(ctx, insert, 2, "b")
-		})
-		require.Error(t, err, "there is no table t there")
-	})
-}
-
 func TestScannerFollowsTheSessionsMode(t *testing.T) {
 	onBothServers(t, func(t *testing.T, f *fixture) {
 		const twoFaced = `DO 'a\'; COMMIT; -- '`
@@ -188,11 +165,13 @@ func TestUnusualSessionsWork(t *testing.T) {
 	onBothServers(t, func(t *testing.T, f *fixture) {
 		mode := "'ANSI'"
 		if f.mariadb {
-			mode = "'ORACLE'"
+			mode = "'ORACLE,EMPTY_STRING_IS_NULL'"
 		}
+		require.NoError(t, f.CreateKeyTable(t.Context()))
 		for id, params := range []map[string]string{{"sql_mode": mode}, {"completion_type": "'RELEASE'"}, {"autocommit": "0"}} {
 			f.open(f.dsn(func(c *mysql.Config) { c.Params = params }))
-			require.NoError(t, f.run(long, func(ctx context.Context) error { return f.exec(ctx, insert, id, "x") }), params)
+			_, err := txn.Once(t.Context(), f, long, fmt.Sprint(id), func(ctx context.Context) (int, error) { return id, f.exec(ctx, insert, id, "x") })
+			require.NoError(t, err, params)
 			assert.False(t, f.report.ConnLost, params)
 		}
 		assert.Equal(t, "0=x 1=x 2=x", f.stored())

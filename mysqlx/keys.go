@@ -42,7 +42,7 @@ const (
 	// Counting the repeat makes its commit a real write, and the row visible to
 	// it at any isolation level.
 	claimSQL = `INSERT INTO txbound_keys (name, idempotency_key, token, result, created_at)
-VALUES (UNHEX(?), UNHEX(?), UNHEX(?), '', UTC_TIMESTAMP(6)) ON DUPLICATE KEY UPDATE repeats = repeats + 1`
+VALUES (UNHEX(?), UNHEX(?), UNHEX(?), X'', UTC_TIMESTAMP(6)) ON DUPLICATE KEY UPDATE repeats = repeats + 1`
 
 	whereKey   = ` WHERE name = UNHEX(?) AND idempotency_key = UNHEX(?)`
 	readKeySQL = `SELECT token, result FROM txbound_keys` + whereKey + ` FOR UPDATE`

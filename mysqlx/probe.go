@@ -23,7 +23,7 @@ type probe struct {
 const countersSQL = `SHOW SESSION STATUS WHERE LEFT(Variable_name, 4) = 'Com_' AND Value <> '0'`
 
 // harmless matches the counters of statements that never commit.
-var harmless = regexp.MustCompile(`^com_(select|insert|update|delete|replace|do$|set_option|call_procedure|signal|resignal|get_diagnostics|` +
+var harmless = regexp.MustCompile(`^com_(select|insert|update|delete|replace|do$|load$|set_option|call_procedure|signal|resignal|get_diagnostics|` +
 	`show_|stmt_|prepare_sql|execute_|dealloc_sql|compound_sql|savepoint|release_savepoint|rollback|admin_commands|change_db|\w+_temporary_)`)
 
 func (c *conn) setProbe(ctx context.Context, commits bool) (err error) {

@@ -3,6 +3,7 @@ package mysqlx
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -36,7 +37,7 @@ type limit struct {
 
 const inspectSQL = `SHOW SESSION VARIABLES WHERE Variable_name IN ('version', 'sql_mode', 'character_set_client', 'autocommit',
 'transaction_isolation', 'transaction_read_only', 'innodb_lock_wait_timeout', 'lock_wait_timeout', 'wait_timeout',
-'net_write_timeout', 'max_execution_time', 'max_statement_time', 'idle_transaction_timeout')`
+'net_write_timeout', 'max_execution_time', 'max_statement_time', 'idle_transaction_timeout', 'max_prepared_stmt_count', 'max_connections')`
 
 // inspect tells the servers apart, and reads the values that a unit must
 // restore: SET x = DEFAULT would give the global ones, not the DSN's.
@@ -44,6 +45,9 @@ func (s *session) inspect(ctx context.Context) error {
 	vars, err := s.show(ctx, inspectSQL)
 	if err != nil {
 		return err
+	}
+	if vars["wait_timeout"] == "" { // the last by name
+		return errors.New("the server did not list all its settings: is sql_select_limit very low?")
 	}
 	sv := &s.server
 	sv.variables, sv.mariadb = vars, strings.Contains(vars["version"], "MariaDB")
@@ -76,7 +80,9 @@ func (s *session) inspect(ctx context.Context) error {
 	if own, _ := strconv.ParseFloat(vars["max_statement_time"], 64); own > 0 {
 		left = fmt.Sprintf("LEAST(%s, %f)", left, own)
 	}
-	sv.prefix = "SET STATEMENT max_statement_time=" + left + " FOR "
+	// The binary log may keep the text, and a restore from it must run with no
+	// limit. The tool that replays it sets pseudo_slave_mode.
+	sv.prefix = "SET STATEMENT max_statement_time=IF(@@pseudo_slave_mode, 0, " + left + ") FOR "
 	return nil
 }
 

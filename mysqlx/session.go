@@ -33,7 +33,7 @@ type session struct {
 	server   server
 	dialect  sqlscan.Dialect
 	misread  bool // quotes may end elsewhere than the scanner thinks
-	prepared *simplelru.LRU[string, preparedStmt]
+	prepared *simplelru.LRU[preparedKey, preparedStmt]
 	changed  bool // a statement has changed how text is read, outdating those three
 
 	killer *killer
@@ -61,8 +61,8 @@ func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
 	}
 	s := &session{driverConn: inner, killer: c.killer, token: "txbound_" + rand.Text()}
 	s.life, s.end = context.WithCancel(context.Background())
-	if s.prepared, err = simplelru.NewLRU(maxPrepared, func(_ string, stmt preparedStmt) { _ = stmt.Close() }); err == nil {
-		err = s.inspect(ctx)
+	if err = s.inspect(ctx); err == nil {
+		s.prepared, err = simplelru.NewLRU(s.server.preparedShare(), func(_ preparedKey, stmt preparedStmt) { _ = stmt.Close() })
 	}
 	if err == nil && s.killer != nil {
 		err = s.lock(ctx)

@@ -9,10 +9,6 @@ import (
 	"github.com/txbound/txbound/txn"
 )
 
-// maxPrepared is how many statements a session keeps prepared. By default the
-// server allows 16,382 among 151 connections.
-const maxPrepared = 100
-
 // ExecStatement implements sqlguard.Conn.
 func (c *conn) ExecStatement(st *txn.Statement, query string, args []driver.NamedValue) (driver.Result, error) {
 	return send(c, st, query, args, driverConn.ExecContext, preparedStmt.ExecContext)
@@ -21,12 +17,6 @@ func (c *conn) ExecStatement(st *txn.Statement, query string, args []driver.Name
 // QueryStatement implements sqlguard.Conn.
 func (c *conn) QueryStatement(st *txn.Statement, query string, args []driver.NamedValue) (driver.Rows, error) {
 	return send(c, st, query, args, driverConn.QueryContext, preparedStmt.QueryContext)
-}
-
-type preparedStmt interface {
-	driver.Stmt
-	driver.StmtExecContext
-	driver.StmtQueryContext
 }
 
 // send runs query the way database/sql would, as text if the driver will and
@@ -39,21 +29,20 @@ func send[R any](c *conn, st *txn.Statement, query string, args []driver.NamedVa
 	if err != nil {
 		return result, err
 	}
-	ctx := c.bind(st.Context())
-	stmt, ok := c.prepared.Get(query)
-	if !ok || len(args) == 0 {
+	ctx, key := c.bind(st.Context()), keyOf(query, args)
+	stmt, ok := c.prepared.Get(key)
+	if !ok || !reusable(query) {
 		if result, err = asText(c.driverConn, ctx, prefix+query, args); !errors.Is(err, driver.ErrSkip) {
 			return result, err
 		}
-		if stmt, err = c.prepare(ctx, prefix+query); err != nil {
+		if stmt, err = c.prepare(ctx, key, prefix+query); err != nil {
 			return result, err
 		}
-		c.prepared.Add(query, stmt)
 	}
 	result, err = asPrepared(stmt, ctx, args)
 	if err != nil {
 		if n := number(err); n == errNeedsReprepare || n == errUnknownStatement {
-			c.prepared.Remove(query)
+			c.prepared.Remove(key)
 		}
 	}
 	return result, err
@@ -91,21 +80,4 @@ func (c *conn) ready(st *txn.Statement, query string) (prefix string, err error)
 	}
 	st.Limited()
 	return c.server.prefix, nil
-}
-
-func (c *conn) prepare(ctx context.Context, query string) (preparedStmt, error) {
-	stmt, err := c.PrepareContext(ctx, query)
-	if number(err) == errTooManyPrepared && c.prepared.Len() > 0 {
-		c.prepared.Purge() // the cache must not fail what the plain driver could run
-		stmt, err = c.PrepareContext(ctx, query)
-	}
-	if err != nil {
-		return nil, err
-	}
-	full, ok := stmt.(preparedStmt)
-	if !ok {
-		_ = stmt.Close()
-		return nil, errors.New("mysqlx: the connector's statements take no context")
-	}
-	return full, nil
 }

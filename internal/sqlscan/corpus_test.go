@@ -293,7 +293,6 @@ var doubtful = []sample{
 	{family, opaque, "CHECKSUM TABLE t"},
 	{family, opaque, "SET ROLE NONE"},
 	{family, opaque, "XA RECOVER"},
-	{family, opaque, "LOAD DATA INFILE '' INTO TABLE absent"},
 	{family, opaque, "UNLOCK INSTANCE"},
 	{family, opaque, "RESET PERSIST IF EXISTS absent"},
 	{family, opaque, "SET GLOBAL absent = 1, autocommit = 1"},

@@ -107,7 +107,10 @@ func (s *scanner) effect(first []byte) effect {
 		}
 	case "LOCK", "UNLOCK":
 		return commitsIf(s.atTable())
-	case "LOAD": // LOAD DATA commits on NDB tables only
+	case "LOAD":
+		if s.tok.is("DATA") || s.tok.is("XML") { // these commit only on NDB tables
+			return harmless
+		}
 		return commitsIf(s.tok.is("INDEX"))
 	case "RESET":
 		return commitsIf(!s.tok.is("PERSIST"))
