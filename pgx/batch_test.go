@@ -149,3 +149,19 @@ func TestCopyInALockWaitKeepsItsConnection(t *testing.T) {
 		f.requireSameConnection()
 	})
 }
+
+func TestBatchThatCannotBeEncodedFailsItsUnitAndNoOther(t *testing.T) {
+	onEveryRoute(t, func(t *testing.T, f *fixture) {
+		require.NoError(t, f.run(long, func(ctx context.Context) error { return f.exec(ctx, insert, 1, "a") }))
+		require.Error(t, f.run(long, func(ctx context.Context) error {
+			b := new(pgx.Batch)
+			b.Queue(insert, 2, "b")
+			b.Queue(insert, make(chan int), "c")
+			results := f.SendBatch(ctx, b)
+			time.Sleep(50 * time.Millisecond) // pgx may be closing the connection, unordered with us
+			return results.Close()
+		}))
+		require.NoError(t, f.run(long, func(ctx context.Context) error { return f.exec(ctx, insert, 3, "d") }))
+		assert.Equal(t, "1=a 3=d", f.stored())
+	})
+}

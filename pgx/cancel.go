@@ -17,20 +17,27 @@ import (
 // Cancel sends a cancel request and waits for the server to close its
 // connection, which it does once it has signalled the backend.
 //
-// PgConn.CancelRequest will not do: it takes a reset for that answer, and a
-// request that is still on its way would hit a later statement.
+// PgConn.CancelRequest is the last resort, for settings that pgx keeps to itself.
+// It takes a reset for that answer, so its request may still be on its way and
+// the connection must be given up.
 func (c *conn) Cancel(ctx context.Context) error {
-	if c.config.DialFunc == nil {
-		// A pool from pgxpool.New2 keeps its dialer and TLS settings to itself.
-		if err := c.pg.CancelRequest(ctx); err != nil {
-			return fmt.Errorf("sending a cancel request: %w", err)
+	hidden := "the dialer of a pool from pgxpool.New2"
+	if c.config.DialFunc != nil {
+		wantsCertificate, err := c.requestCancel(ctx)
+		if err == nil || !wantsCertificate {
+			return err
 		}
-		return fmt.Errorf("%w: a pool from pgxpool.New2 cannot tell", driver.ErrCancelInDoubt)
+		hidden = "a client certificate that is not in TLSConfig.Certificates"
 	}
+	return errors.Join(fmt.Errorf("%w: pgx does not share %s", driver.ErrCancelInDoubt, hidden), c.pg.CancelRequest(ctx))
+}
 
+// requestCancel also reports whether the server asked for a client certificate
+// that we do not have.
+func (c *conn) requestCancel(ctx context.Context) (wantsCertificate bool, err error) {
 	request, err := (&pgproto3.CancelRequest{ProcessID: c.pg.PID(), SecretKey: c.pg.SecretKey()}).Encode(nil)
 	if err != nil {
-		return fmt.Errorf("encoding a cancel request: %w", err)
+		return false, fmt.Errorf("encoding a cancel request: %w", err)
 	}
 	info := c.pg.ConnectionInfo()
 	if peer := c.pg.Conn().RemoteAddr(); peer.Network() == "tcp" {
@@ -38,24 +45,32 @@ func (c *conn) Cancel(ctx context.Context) error {
 	}
 	socket, err := c.config.DialFunc(ctx, info.Network, info.Address)
 	if err != nil {
-		return fmt.Errorf("connecting for a cancel request: %w", err)
+		return false, fmt.Errorf("connecting for a cancel request: %w", err)
 	}
 	defer func() { _ = socket.Close() }()
 	spare := context.AfterFunc(ctx, func() { _ = socket.Close() })
 	defer spare()
 
-	line, err := c.secure(ctx, socket, c.tlsConfig(info))
+	config := c.tlsConfig(info)
+	if config != nil && config.Certificates == nil && config.GetClientCertificate == nil {
+		config = config.Clone()
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			wantsCertificate = true
+			return new(tls.Certificate), nil
+		}
+	}
+	line, err := c.secure(ctx, socket, config)
 	if err != nil {
-		return fmt.Errorf("starting TLS for a cancel request: %w", err)
+		return wantsCertificate, fmt.Errorf("starting TLS for a cancel request: %w", err)
 	}
 	if _, err = line.Write(request); err == nil {
 		_, err = io.Copy(io.Discard, line)
 	}
 	// The server may skip TLS's farewell.
 	if err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
-		return fmt.Errorf("%w: %w", driver.ErrCancelInDoubt, err)
+		return wantsCertificate, fmt.Errorf("%w: %w", driver.ErrCancelInDoubt, err)
 	}
-	return nil
+	return false, nil
 }
 
 // secure starts TLS on socket, unless config is nil.

@@ -36,6 +36,9 @@ func (c *conn) arrive(ctx context.Context, err error) error {
 	c.riding = false
 	sent, rescued := c.wire.collect()
 	c.dirty = c.dirty || sent
+	if c.pg.IsClosed() {
+		c.flight.buf = nil // pgconn closes on a goroutine, which may still be writing it
+	}
 	// PgBouncer 1.18 still expects an answer to the query that was skipped, and
 	// would tie its server connection to this client for good.
 	c.spoiled = c.spoiled || rescued && c.server.pooled
