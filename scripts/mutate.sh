@@ -42,7 +42,7 @@ mutate() {
 
 mutate 'the cancel fence' txn/unwind.go 'func (t *tx) halt(' \
 	'return func() { <-quiet }' 'return func() {}' 'cancel hit a stranger' "$@"
-mutate 'the check before COMMIT' txn/unit.go 'func (u *Unit) end(' \
+mutate 'the check before COMMIT' txn/unit.go 'func (u *Unit) decide(' \
 	'u.poll(time.Now())' '' 'COMMIT after the stop' "$@"
 mutate 'the dooming of a unit' txn/statement.go 'func (st *Statement) end(' \
 	'u.doom(ignored(err))' '' 'COMMIT after a failure' "$@"

@@ -32,10 +32,11 @@ func (u *Unit) doAlone(send func(*Statement) error) (st *Statement, err error) {
 func (st *Statement) Alone() bool { return st.unit.alone }
 
 // result is the error of a statement that has ended. If it is alone, its unit
-// ends first and has the last word. The caller does not hold st.mu.
+// ends first and has the last word. The caller does not hold st.mu, since ending
+// the unit takes control.
 func (st *Statement) result() error {
 	if st.Alone() {
-		st.conclude.Do(func() { st.err = st.unit.end(st.err, false) })
+		st.endUnit.Do(func() { st.err = st.unit.end(st.err, false) })
 	}
 	return st.err
 }

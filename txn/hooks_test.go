@@ -46,7 +46,7 @@ func TestHooksRunInOrderAfterRelease(t *testing.T) {
 			r := newRig(t, 1, txn.Config{})
 			defer func() {
 				assert.Equal(t, name == "panic", recover() != nil)
-				assert.Equal(t, c.want, r.events[1:])
+				assert.Equal(t, c.want, r.events[4:], "after the acquire and the savepoints")
 			}()
 			_ = r.RunInTx(t.Context(), spec, func(ctx context.Context) error {
 				r.hooks(ctx, t, "a")

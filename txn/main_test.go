@@ -36,13 +36,16 @@ func bubble(t *testing.T, name string, f func(*testing.T)) {
 	t.Run(name, func(t *testing.T) { synctest.Test(t, f) })
 }
 
-// A rig is the engine on a pool of fixed size whose commits a test decides.
+// A rig is the engine on a pool of fixed size which lists its calls and lets a
+// test act inside some of them.
 type rig struct {
 	*txn.Engine
 	driver.Keys
 
 	slots  chan struct{}
 	commit func() (known bool, err error)
+
+	savepoint, cancel, close func() error // each may be nil
 
 	mu      sync.Mutex
 	events  []string
@@ -73,6 +76,17 @@ func (r *rig) note(event string) {
 	defer r.mu.Unlock()
 	r.events = append(r.events, event)
 }
+
+// act notes an event, and calls f unless it is nil.
+func (r *rig) act(event string, f func() error) error {
+	if r.note(event); f == nil {
+		return nil
+	}
+	return f()
+}
+
+// Close makes a rig the results of a statement too.
+func (r *rig) Close() error { return r.act("close", r.close) }
 
 func (r *rig) last() txn.Report {
 	r.mu.Lock()
@@ -117,10 +131,15 @@ func (c rigConn) Release(reuse bool) bool {
 	return reuse
 }
 
-func (rigConn) Finish(_ context.Context, err error) error          { return err }
-func (rigConn) Flush(context.Context, time.Time) error             { return nil }
-func (rigConn) Savepoint(context.Context, time.Time, string) error { return nil }
-func (rigConn) ReleaseSavepoint(string)                            {}
-func (rigConn) RollbackTo(context.Context, string) error           { return nil }
-func (rigConn) Cancel(context.Context) error                       { return nil }
-func (rigConn) Kill()                                              {}
+func (c rigConn) Savepoint(_ context.Context, _ time.Time, name string) error {
+	return c.act("savepoint "+name, c.savepoint)
+}
+
+func (c rigConn) RollbackTo(_ context.Context, name string) error {
+	return c.act("rollback to "+name, nil)
+}
+func (c rigConn) Cancel(context.Context) error            { return c.act("cancel", c.cancel) }
+func (c rigConn) Kill()                                   { c.note("kill") }
+func (rigConn) Finish(_ context.Context, err error) error { return err }
+func (rigConn) Flush(context.Context, time.Time) error    { return nil }
+func (rigConn) ReleaseSavepoint(string)                   {}

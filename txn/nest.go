@@ -79,7 +79,8 @@ func (u *Unit) openSavepoint() error {
 		}
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		u.outcome, u.cause = u.frame.outcome, u.frame.cause
+		// The outer frame may have failed meanwhile, and be waiting to roll back.
+		u.outcome, u.cause, u.unwinding = u.frame.outcome, u.frame.cause, u.frame.unwinding
 		u.frame, t.top = u, u
 		return nil
 	})

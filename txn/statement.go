@@ -25,7 +25,7 @@ type Statement struct {
 	unwatch  func() bool
 	limited  atomic.Bool
 	outside  atomic.Bool // the driver has called into application code
-	conclude sync.Once   // ends the unit of a statement that is alone
+	endUnit  sync.Once   // of a statement that is alone; it sets err without mu
 
 	// mu is held for as long as the driver is being called. Between calls the
 	// engine may take it, to close the results of a callback that is stuck.
@@ -134,11 +134,9 @@ func (st *Statement) Read(step func() (more bool, err error)) (open bool, err er
 	defer func() {
 		if open = open && err == nil; open {
 			st.mu.Unlock()
-			return
+		} else {
+			err = st.closeAndUnlock(err)
 		}
-		defer func() { err = st.result() }()
-		defer st.mu.Unlock()
-		st.close(err)
 	}()
 	if st.ended {
 		return false, nil
@@ -152,21 +150,40 @@ func (st *Statement) Close() error {
 	return err
 }
 
+// closeAndUnlock ends st for its reader, and returns its final error.
+func (st *Statement) closeAndUnlock(err error) (final error) {
+	defer func() {
+		st.mu.Unlock()
+		final = st.result()
+	}()
+	if !st.ended {
+		st.close(err)
+	}
+	return nil
+}
+
 // abort closes the results on behalf of a reader who has not. Should the reader
 // come back, it gets the statement's error or else why. The caller holds st.mu.
+//
+// Closing runs the user's tracer. It gets a goroutine of its own, so that a panic
+// or runtime.Goexit there fails the unit and cannot cut its rollback short.
 func (st *Statement) abort(why error) {
-	if !st.ended {
-		st.close(nil)
-		st.err = cmp.Or(st.err, why)
+	if st.ended {
+		return
 	}
+	c, closed := st.unit.tx.call, make(chan struct{})
+	go func() {
+		defer close(closed)
+		defer c.engine.contain(c.ctx, "txn: closing results that were left open panicked", c.spec.Name)
+		st.close(nil)
+	}()
+	<-closed
+	st.err = cmp.Or(st.err, why)
 }
 
 // close ends a statement that is open, whose reading came to err. The caller
 // holds st.mu.
 func (st *Statement) close(err error) {
-	if st.ended {
-		return
-	}
 	closeErr := errAbandoned
 	defer func() { st.end(cmp.Or(err, closeErr)) }()
 	closeErr = st.results.Close()

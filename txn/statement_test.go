@@ -3,60 +3,38 @@ package txn_test
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/txbound/txbound/txn"
-	"github.com/txbound/txbound/txn/driver"
 )
 
-// A script is a pool of one connection, which lists the calls that end its
-// transaction. It is also the results of a statement.
-type script struct {
-	driver.Pool
-	driver.Conn
-	calls         []string
-	commit, close func() error
-}
-
-func (s *script) note(call string) { s.calls = append(s.calls, call) }
-
-func (s *script) Acquire(context.Context, driver.Tx) (driver.Conn, error) { return s, nil }
-func (*script) Free() int                                                 { return 1 }
-func (*script) Conflict(error) bool                                       { return false }
-func (*script) Finish(_ context.Context, err error) error                 { return err }
-func (s *script) Close() error                                            { s.note("close"); return s.close() }
-func (s *script) Commit(context.Context) (bool, error)                    { s.note("commit"); return true, s.commit() }
-func (s *script) Rollback(context.Context) error                          { s.note("rollback"); return nil }
-func (s *script) Release(reuse bool) bool                                 { s.note("release"); return reuse }
-
 // alone runs send as a statement with no unit around it.
-func (s *script) alone(t *testing.T, send func(*txn.Statement)) *txn.Statement {
-	engine, err := txn.NewEngine(s, txn.Config{})
-	require.NoError(t, err)
-	st, err := engine.Autocommit(time.Minute).Do(t.Context(), func(st *txn.Statement) error { send(st); return nil })
+func (r *rig) alone(t *testing.T, send func(*txn.Statement)) *txn.Statement {
+	st, err := r.Autocommit(time.Minute).Do(t.Context(), func(st *txn.Statement) error { send(st); return nil })
 	require.NoError(t, err)
 	return st
 }
 
-func succeed() error { return nil }
-
 func TestAPanicAnywhereInAnAutocommittedStatementRollsItBack(t *testing.T) {
-	explode := func() error { panic("tracer") }
+	explode, succeed := func() error { panic("tracer") }, func() error { return nil }
 
-	sending := new(script)
+	sending := newRig(t, 1, txn.Config{})
 	assert.PanicsWithValue(t, "tracer", func() { sending.alone(t, func(*txn.Statement) { _ = explode() }) })
-	assert.Equal(t, []string{"rollback", "release"}, sending.calls)
+	assert.Equal(t, []string{"acquire", "rollback", "release"}, sending.events)
 
 	for _, c := range []struct{ read, close func() error }{{explode, succeed}, {succeed, explode}} {
-		s := &script{close: c.close}
-		st := s.alone(t, func(st *txn.Statement) { st.Keep(s) })
+		r := newRig(t, 1, txn.Config{})
+		r.close = c.close
+		st := r.alone(t, func(st *txn.Statement) { st.Keep(r) })
 		assert.PanicsWithValue(t, "tracer", func() { _, _ = st.Read(func() (bool, error) { return false, c.read() }) })
-		assert.Equal(t, []string{"close", "rollback", "release"}, s.calls)
+		assert.Equal(t, []string{"acquire", "close", "rollback", "release"}, r.events)
 		assert.ErrorContains(t, st.Close(), "panic")
 	}
 }
@@ -65,7 +43,8 @@ func TestEveryReaderOfAnAutocommittedStatementGetsTheOutcomeOfItsCommit(t *testi
 	refused := errors.New("a deferred constraint failed")
 	var st *txn.Statement
 	var second sync.WaitGroup
-	s := &script{close: succeed, commit: func() error {
+	r := newRig(t, 1, txn.Config{})
+	r.commit = func() (bool, error) {
 		returned := make(chan struct{})
 		second.Go(func() {
 			defer close(returned)
@@ -75,10 +54,45 @@ func TestEveryReaderOfAnAutocommittedStatementGetsTheOutcomeOfItsCommit(t *testi
 		case <-returned: // too early, with nothing to go by
 		case <-time.After(100 * time.Millisecond):
 		}
-		return refused
-	}}
-	st = s.alone(t, func(st *txn.Statement) { st.Keep(s) })
+		return true, refused
+	}
+	st = r.alone(t, func(st *txn.Statement) { st.Keep(r) })
 	require.ErrorIs(t, st.Close(), refused)
 	second.Wait()
-	assert.Equal(t, []string{"close", "commit", "rollback", "release"}, s.calls)
+	assert.Equal(t, []string{"acquire", "close", "commit", "rollback", "release"}, r.events)
+}
+
+func TestATracerThatBreaksAsOpenResultsAreClosedCutsNoRollbackShort(t *testing.T) {
+	for _, leave := range []func(){func() { panic("tracer") }, runtime.Goexit} {
+		for name, end := range map[string]func(context.Context) error{
+			"nil":      nothing,
+			"an error": func(context.Context) error { return errBoom },
+			"a stop":   func(ctx context.Context) error { <-ctx.Done(); return nil },
+		} {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig(t, 1, txn.Config{})
+				r.close = func() error { leave(); return nil }
+				unit := func(ctx context.Context) error {
+					_, err := r.Do(ctx, func(st *txn.Statement) error { st.Limited(); st.Keep(r); return nil })
+					require.NoError(t, err)
+					return end(ctx)
+				}
+				assert.Error(t, r.RunInTx(t.Context(), spec, unit), name)
+				assert.NoError(t, r.RunInTx(t.Context(), spec, func(ctx context.Context) error {
+					assert.Error(t, r.RunInTx(ctx, txn.Spec{Timeout: spec.Timeout / 2, Nest: txn.Savepoint}, unit), name)
+					return nil
+				}), name)
+				time.Sleep(time.Minute) // for any cancel request that is still to come
+				assert.Equal(t, []string{"acquire", "close", "rollback", "release", "acquire", "savepoint txbound_1", "close", "rollback to txbound_1", "commit", "release"}, r.events, name)
+			})
+		}
+	}
+}
+
+func TestAPanicDuringCommitGivesUpTheConnectionAndIsReportedAsUnknown(t *testing.T) {
+	r := newRig(t, 1, txn.Config{})
+	r.commit = func() (bool, error) { panic("tracer") }
+	assert.PanicsWithValue(t, "tracer", func() { _ = r.RunInTx(t.Context(), spec, nothing) })
+	assert.Equal(t, []string{"acquire", "commit", "kill", "release"}, r.events)
+	assert.Equal(t, txn.Unknown, r.last().Outcome)
 }

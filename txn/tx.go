@@ -38,7 +38,7 @@ type tx struct {
 	once     onceState
 	unfit    bool // the connection must not be used again
 	released bool
-	overdue  *time.Timer // set when the root's context ends; see contextEnded
+	overdue  *time.Timer // once the root's context has ended: reports a stuck callback, or gives up on COMMIT
 
 	opened     time.Time // when the first statement began
 	inDatabase time.Duration
@@ -100,7 +100,7 @@ func (t *tx) finish(err error, mayRepeat bool) error {
 func (t *tx) commit() (Outcome, error) {
 	c := t.call
 	sent := time.Now()
-	known, err := t.conn.Commit(&t.ctx)
+	known, err := t.sendCommit()
 	now := time.Now()
 
 	t.mu.Lock()
@@ -123,6 +123,23 @@ func (t *tx) commit() (Outcome, error) {
 		return TimedOut, c.error(PhaseCommit, also(ErrTimeout, err))
 	}
 	return RolledBack, c.error(PhaseCommit, err)
+}
+
+// sendCommit may run the tracer of queued writes, before or after COMMIT. If that
+// panics, the connection is given up and the outcome is reported as unknown.
+func (t *tx) sendCommit() (known bool, err error) {
+	returned := false
+	defer func() {
+		if !returned {
+			t.kill()
+			t.release(time.Now())
+			t.root.closeContext()
+			_ = t.call.conclude(Unknown, t.call.error(PhaseCommit, sealed(ErrCommitUnknown, errAbandoned)))
+		}
+	}()
+	known, err = t.conn.Commit(&t.ctx)
+	returned = true
+	return known, err
 }
 
 // kill ends the connection, unless it is no longer ours.

@@ -25,12 +25,12 @@ type Unit struct {
 	begun    bool // by Engine.Begin
 	alone    bool // for one statement
 
-	// Guarded by tx.mu. Each of done, cause and settled is set once.
-	done    bool    // the callback has returned
-	nested  int     // units running directly inside this one
-	cause   *Error  // frames: the first failure
-	outcome Outcome // frames: the class of cause
-	settled bool    // frames: nothing is left to roll back
+	// Guarded by tx.mu. Each of done, cause and unwinding is set once.
+	done      bool    // the callback has returned
+	nested    int     // units running directly inside this one
+	cause     *Error  // frames: the first failure
+	outcome   Outcome // frames: the class of cause
+	unwinding bool    // frames: its rollback, or that of a frame around it, has been taken on
 }
 
 type unitKey struct{}
@@ -66,15 +66,25 @@ func (u *Unit) run(fn func(context.Context) error) (err error) {
 	return err
 }
 
-// end decides the unit's fate, now that its callback has come to err.
+// end commits, keeps or undoes the unit's work, now that its callback has come to err.
 func (u *Unit) end(err error, mayRepeat bool) error {
-	t := u.tx
 	if err == nil {
 		u.tidy()
 	}
+	err = u.decide(err)
+	if u.parent == nil {
+		return u.tx.finish(err, mayRepeat)
+	}
+	u.closeContext()
+	return u.leave(err)
+}
 
-	// If the context has ended, poll sees why. Once u is done, its end stops nothing.
+// decide makes the last checks, marks u done, and returns its error so far. From
+// here on, the end of its context stops nothing.
+func (u *Unit) decide(err error) error {
+	t := u.tx
 	t.mu.Lock()
+	defer t.mu.Unlock()
 	u.poll(time.Now())
 	switch {
 	case err != nil:
@@ -83,6 +93,8 @@ func (u *Unit) end(err error, mayRepeat bool) error {
 	case t.stmt != nil && t.stmt.unit == u:
 		u.doom(busy("the callback returned while a statement was still running"))
 	}
+	// An ORM's transaction does not fail alone; see Engine.Begin. The outer frame
+	// is left for its own callback or deadline to unwind.
 	if f := u.frame; u.begun && u.parent != nil && f.cause != nil {
 		u.parent.frame.fail(f.outcome, f.cause)
 	}
@@ -90,13 +102,7 @@ func (u *Unit) end(err error, mayRepeat bool) error {
 		u.doom(ignored(err))
 	}
 	u.done = true
-	t.mu.Unlock()
-
-	if u.parent == nil {
-		return t.finish(err, mayRepeat)
-	}
-	u.closeContext()
-	return u.leave(err)
+	return err
 }
 
 // closeContext ends the context of a unit that is done, with no watcher to wake.

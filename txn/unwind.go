@@ -40,7 +40,7 @@ func (u *Unit) unwindOutermost() {
 	defer spare()
 	t.control.Lock()
 	defer t.control.Unlock()
-	if fence, first := u.settle(ctx); first {
+	if fence, first := u.startUnwinding(ctx); first {
 		t.rollBack(began, fence)
 	}
 }
@@ -52,7 +52,7 @@ func (u *Unit) unwindSavepoint() {
 	t.control.Lock()
 	defer t.control.Unlock()
 	ctx, spare := t.killAfterGrace()
-	fence, first := u.settle(ctx)
+	fence, first := u.startUnwinding(ctx)
 	fence()
 	spare()
 	if first {
@@ -71,17 +71,17 @@ func (t *tx) killAfterGrace() (ctx context.Context, spare func()) {
 	}
 }
 
-// settle ends the statement in flight, if any, and leaves the rollback of frame
-// u and of those inside it to the first who calls. The caller holds control.
-func (u *Unit) settle(ctx context.Context) (fence func(), first bool) {
+// startUnwinding ends the statement in flight, if any, and leaves the rollback of
+// frame u and of those inside it to the first who calls. The caller holds control.
+func (u *Unit) startUnwinding(ctx context.Context) (fence func(), first bool) {
 	t := u.tx
 	t.mu.Lock()
-	first, st := !u.settled, t.stmt
+	first, st := !u.unwinding, t.stmt
 	cause, timedOut := u.cause, u.outcome == TimedOut
 	for f := t.top; first && f != nil && f.depth > u.depth; f = f.parent.frame {
-		f.settled = true
+		f.unwinding = true
 	}
-	u.settled = true
+	u.unwinding = true
 	t.mu.Unlock()
 	if !first || st == nil {
 		return func() {}, first
