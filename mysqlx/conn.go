@@ -44,7 +44,7 @@ func (c *conn) bind(ctx context.Context) context.Context {
 
 // run sends a statement of our own.
 func (c *conn) run(ctx context.Context, query string) error {
-	_, err := c.ExecContext(c.bind(ctx), query, nil)
+	_, err := c.driverConn.ExecContext(c.bind(ctx), query, nil)
 	return c.explain(err)
 }
 
@@ -74,13 +74,15 @@ func (c *conn) limit(ctx context.Context, deadline time.Time, query string) erro
 	if c.stamp.Fresh(deadline, now, c.maxLimitAge()) || !deadline.After(c.stamp.Deadline) && readsDiagnostics.MatchString(query) {
 		return nil
 	}
-	c.stamp = driver.Stamp{} // unknown, should this fail
+	c.forgetLimits() // should this fail
 	err := c.run(ctx, c.server.limitSQL(deadline.Sub(now)))
 	if err == nil {
 		c.stamp = driver.Stamp{Deadline: deadline, At: now}
 	}
 	return err
 }
+
+func (c *conn) forgetLimits() { c.stamp = driver.Stamp{} }
 
 func (c *conn) Finish(ctx context.Context, err error) error {
 	return c.checkProbe(ctx, c.explain(err))

@@ -157,6 +157,14 @@ func TestScannerFollowsTheSessionsMode(t *testing.T) {
 			return f.exec(ctx, twoFaced)
 		})
 		require.ErrorContains(t, err, "COMMIT")
+
+		f.open(f.dsn(func(c *mysql.Config) { c.MultiStatements = true }))
+		_, err = f.Pool().Exec("SET sql_mode = 'NO_BACKSLASH_ESCAPES'")
+		require.NoError(t, err)
+		require.ErrorContains(t, f.run(long, func(ctx context.Context) error {
+			require.NoError(t, f.exec(ctx, insert, 1, "a"))
+			return f.exec(ctx, twoFaced)
+		}), "COMMIT", "after a change on the pool")
 		assert.Empty(t, f.stored())
 	})
 }

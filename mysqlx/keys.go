@@ -3,6 +3,7 @@ package mysqlx
 import (
 	"context"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"time"
 
@@ -46,7 +47,7 @@ VALUES (UNHEX(?), UNHEX(?), UNHEX(?), X'', UTC_TIMESTAMP(6)) ON DUPLICATE KEY UP
 
 	whereKey   = ` WHERE name = UNHEX(?) AND idempotency_key = UNHEX(?)`
 	readKeySQL = `SELECT token, result FROM txbound_keys` + whereKey + ` FOR UPDATE`
-	storeSQL   = `UPDATE txbound_keys SET result = UNHEX(?)` + whereKey
+	storeSQL   = `UPDATE txbound_keys SET result = UNHEX(?)` + whereKey + ` AND token = UNHEX(?)`
 	pruneSQL   = `DELETE FROM txbound_keys WHERE created_at < UTC_TIMESTAMP(6) - INTERVAL ? MICROSECOND ORDER BY created_at LIMIT ?`
 )
 
@@ -64,7 +65,10 @@ func (p pool) Claim(ctx context.Context, r driver.Record) (*driver.Record, error
 }
 
 func (p pool) Store(ctx context.Context, r driver.Record) error {
-	_, err := p.execKeys(ctx, storeSQL, hex.EncodeToString(r.Result), hex.EncodeToString(r.Name), hex.EncodeToString(r.Key))
+	n, err := p.execKeys(ctx, storeSQL, hex.EncodeToString(r.Result), hex.EncodeToString(r.Name), hex.EncodeToString(r.Key), hex.EncodeToString(r.Token))
+	if err == nil && n != 1 {
+		err = errors.New("mysqlx: the key was claimed in another table: undo USE before the callback returns")
+	}
 	return err
 }
 

@@ -70,14 +70,14 @@ func kindOf(v driver.Value) byte {
 // shapeOf tells apart the numbers and times that text can spell, since a fraction
 // or a time of day widens a parameter too. Other text has the kind of NULL, 0.
 func shapeOf[T string | []byte](text T) (shape byte) {
-	const marks, mostDigits, longest = "-.:eE ", 18, 67 // of a BIGINT for sure; of a DECIMAL
+	const marks, mostDigits, longest = "-+ .:eE", 18, 67 // of a BIGINT for sure; of a DECIMAL
 	if len(text) > longest {
 		return 0
 	}
 	for i := range len(text) {
 		if c := text[i]; c < '0' || c > '9' {
 			mark := strings.IndexByte(marks, c)
-			if mark < 0 || i == 0 && mark > 1 {
+			if mark < 0 || i == 0 && c > '.' {
 				return 0
 			}
 			shape |= 0x80 | 1<<mark
@@ -96,10 +96,10 @@ func reusable(query string) bool { return !strings.Contains(query, "@") }
 // prepare prepares text, and keeps it under key.
 func (s *session) prepare(ctx context.Context, key preparedKey, text string) (preparedStmt, error) {
 	s.prepared.Remove(key) // which closes it, as replacing it would not
-	stmt, err := s.PrepareContext(ctx, text)
+	stmt, err := s.driverConn.PrepareContext(ctx, text)
 	if number(err) == errTooManyPrepared && s.prepared.Len() > 0 {
 		s.prepared.Purge() // other programs have taken our share
-		stmt, err = s.PrepareContext(ctx, text)
+		stmt, err = s.driverConn.PrepareContext(ctx, text)
 	}
 	if err != nil {
 		return nil, err

@@ -43,7 +43,7 @@ func TestAnEarlierCallsArgumentsChangeNoLaterResult(t *testing.T) {
 	onBothServers(t, func(t *testing.T, f *fixture) {
 		f.server.Exec(t, "INSERT INTO t VALUES (1, 'alice'), (2, 'bob'), (3, '7')")
 		// Each text meets them in this order and then in reverse.
-		values := []any{1.5, uint64(1<<63 + 1), 7, true, "1.5", "1e3", time.Date(2020, 1, 2, 3, 4, 5, 0, time.UTC), "2020-01-02 03:04:05",
+		values := []any{1.5, uint64(1<<63 + 1), 7, true, "1.5", "+1.5", "1e3", time.Date(2020, 1, 2, 3, 4, 5, 0, time.UTC), "2020-01-02 03:04:05",
 			"2020-01-02", "99999999999999999999", "007", []byte("2"), "alice", nil, 9007199254740993}
 		answer := func(ctx context.Context, db dbtx, query string, v any) string {
 			var text sql.NullString
@@ -87,4 +87,28 @@ func TestKeptStatementsLeaveRoomForEveryConnection(t *testing.T) {
 		_, err := db.Autocommit(time.Minute).ExecContext(txn.Detach(ctx), "SELECT ?", 1)
 		return err
 	}))
+}
+
+func TestKeptStatementsFollowChangesToTheSession(t *testing.T) {
+	onBothServers(t, func(t *testing.T, f *fixture) {
+		f.server.Exec(t, "CREATE VIEW w AS SELECT 1 AS n")
+		for _, handle := range []func() dbtx{func() dbtx { return f.Autocommit(time.Minute) }, func() dbtx { return f.Pool() }} {
+			for _, c := range []struct{ query, change string }{
+				{"SELECT n / 7 FROM w WHERE ?", "SET div_precision_increment = 10"},
+				{"SELECT 'a' || ?", "SET sql_mode = 'PIPES_AS_CONCAT'"},
+				{"SELECT n FROM w WHERE ?", "CREATE TEMPORARY TABLE w SELECT 2 AS n"},
+				{"SELECT DATABASE() FROM DUAL WHERE ?", "USE information_schema"},
+			} {
+				f.open(f.server.DSN)
+				var before, after, plain string
+				require.NoError(t, f.Autocommit(time.Minute).QueryRowContext(t.Context(), c.query, 1).Scan(&before))
+				_, err := handle().ExecContext(t.Context(), c.change)
+				require.NoError(t, err)
+				require.NoError(t, f.Autocommit(time.Minute).QueryRowContext(t.Context(), c.query, 1).Scan(&after))
+				require.NoError(t, f.Pool().QueryRow(c.query, 1).Scan(&plain))
+				assert.NotEqual(t, before, plain, c.change)
+				assert.Equal(t, plain, after, c.change)
+			}
+		}
+	})
 }

@@ -73,3 +73,23 @@ func TestASessionThatHidesItsSettingsIsRefused(t *testing.T) {
 		assert.ErrorContains(t, db.RunInTx(t.Context(), long, func(context.Context) error { return nil }), "sql_select_limit")
 	})
 }
+
+func TestSettingTheSessionsClockDoesNotShortenTheBudget(t *testing.T) {
+	onBothServers(t, func(t *testing.T, f *fixture) {
+		assert.NoError(t, f.run(long, func(ctx context.Context) error {
+			require.NoError(t, f.exec(ctx, "SET timestamp = UNIX_TIMESTAMP() + 3600"))
+			return f.exec(ctx, "INSERT INTO t VALUES (1, SLEEP(0.05))")
+		}))
+	})
+}
+
+func TestOnceFailsIfItsCallbackMovesToAnotherKeyTable(t *testing.T) {
+	onBothServers(t, func(t *testing.T, f *fixture) {
+		require.NoError(t, f.CreateKeyTable(t.Context()))
+		other := testsupport.Fresh(t, f.server.Kind)
+		other.Exec(t, mysqlx.KeyTableSQL)
+		_, err := txn.Once(t.Context(), f, long, "k", func(ctx context.Context) (int, error) { return 7, f.exec(ctx, "USE "+other.Name) })
+		require.ErrorContains(t, err, "undo USE")
+		assert.Zero(t, f.server.Int(t, "SELECT COUNT(*) FROM txbound_keys"))
+	})
+}

@@ -34,7 +34,9 @@ type session struct {
 	dialect  sqlscan.Dialect
 	misread  bool // quotes may end elsewhere than the scanner thinks
 	prepared *simplelru.LRU[preparedKey, preparedStmt]
-	changed  bool // a statement has changed how text is read, outdating those three
+
+	// What statements have outdated since the last catchUp.
+	stalePrepared, staleMode bool
 
 	killer *killer
 	token  string // the named lock by which KILL finds this connection
@@ -81,7 +83,7 @@ func (s *session) lock(ctx context.Context) error {
 	take := fmt.Sprintf("IFNULL(IS_USED_LOCK('%s'), GET_LOCK('%[1]s', 0))", s.token)
 	s.server.begin += ", @txbound_lock=" + take
 	s.server.restore += ", @txbound_lock=NULL"
-	_, err := s.ExecContext(ctx, "DO "+take, nil)
+	_, err := s.driverConn.ExecContext(ctx, "DO "+take, nil)
 	if number(err) != 0 {
 		return fmt.Errorf("taking the named lock that KILL needs (if the server has none, use WithoutKill): %w", err)
 	}
@@ -104,7 +106,7 @@ func (s *session) explain(err error) error {
 
 // show returns the rows of a SHOW statement, by lower-case name.
 func (s *session) show(ctx context.Context, query string) (map[string]string, error) {
-	rows, err := s.QueryContext(ctx, query, nil)
+	rows, err := s.driverConn.QueryContext(ctx, query, nil)
 	if err != nil {
 		return nil, s.explain(err)
 	}

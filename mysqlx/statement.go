@@ -52,14 +52,8 @@ func send[R any](c *conn, st *txn.Statement, query string, args []driver.NamedVa
 // be put in front of it.
 func (c *conn) ready(st *txn.Statement, query string) (prefix string, err error) {
 	ctx := st.Context()
-	if c.changed {
-		c.prepared.Purge()
-		vars, err := c.show(c.bind(ctx), modeSQL)
-		if err != nil {
-			return "", err
-		}
-		c.setMode(vars)
-		c.changed = false
+	if err := c.catchUp(ctx); err != nil {
+		return "", err
 	}
 	info, err := c.dialect.Scan(query)
 	if err != nil {
@@ -74,7 +68,7 @@ func (c *conn) ready(st *txn.Statement, query string) (prefix string, err error)
 			return "", err
 		}
 	}
-	c.changed = info.Session || info.Opaque && !info.Call // a procedure's sql_mode ends with it
+	c.notice(info)
 	if c.server.prefix == "" || !info.Plain && !info.Call {
 		return "", nil
 	}

@@ -45,13 +45,16 @@ func (db *DB) CreateKeyTable(ctx context.Context) error {
 type keys struct{ db *DB }
 
 const (
-	insertKeySQL = `INSERT INTO txbound_keys (name, idempotency_key, token, result) VALUES ($1, $2, $3, $4)
-ON CONFLICT (name, idempotency_key) `
-	claimSQL = insertKeySQL + `DO NOTHING`
+	claimSQL = `INSERT INTO txbound_keys (name, idempotency_key, token, result) VALUES ($1, $2, $3, $4)
+ON CONFLICT (name, idempotency_key) DO NOTHING`
 
 	// An UPDATE would take a predicate lock on an index page, and so make
-	// serializable units with unrelated keys conflict.
-	storeSQL = insertKeySQL + `DO UPDATE SET result = excluded.result`
+	// serializable units with unrelated keys conflict. This travels with COMMIT, so
+	// it must fail by itself, on the cast, if it does not meet our own record.
+	storeSQL = `INSERT INTO txbound_keys (name, idempotency_key, token, result, created_at) VALUES ($1, $2, $3, $4, 'infinity')
+ON CONFLICT (name, idempotency_key) DO UPDATE SET result = excluded.result
+RETURNING CAST(CASE WHEN token <> $3 OR created_at = 'infinity'
+THEN 'the key was claimed in another table: restore search_path before the callback returns' END AS int)`
 
 	// The row lock is logged, so the commit waits for disk and standby as a write does.
 	readKeySQL = `SELECT token, result FROM txbound_keys WHERE name = $1 AND idempotency_key = $2 FOR KEY SHARE`

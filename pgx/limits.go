@@ -90,9 +90,9 @@ func (c *conn) planBegin(deadline, now time.Time) {
 // allLimitsSQL sets the statement limit, the lock limit and the backstops to its
 // arguments, and returns no row.
 func (s *server) allLimitsSQL() string {
-	text := "SELECT WHERE set_config('statement_timeout', $1, true) || set_config('lock_timeout', $2, true)"
+	text := "SELECT WHERE pg_catalog.set_config('statement_timeout', $1, true) || pg_catalog.set_config('lock_timeout', $2, true)"
 	for i, setting := range s.backstops {
-		text += " || set_config('" + setting + "', $" + strconv.Itoa(i+3) + ", true)"
+		text += " || pg_catalog.set_config('" + setting + "', $" + strconv.Itoa(i+3) + ", true)"
 	}
 	return text + " IS NULL"
 }
@@ -102,8 +102,8 @@ func (s *server) allLimitsSQL() string {
 // ones took. With nothing left the value is negative, and the error for that
 // aborts the transaction.
 func (s *server) remainderSQL(setting string) string {
-	return fmt.Sprintf(`SELECT WHERE set_config('%s', coalesce(nullif(least(
-$1::int8 - (1000 * date_part('epoch', clock_timestamp() - transaction_timestamp()))::int8, %d), 0), -1)::text, true) IS NULL`,
+	return fmt.Sprintf(`SELECT WHERE pg_catalog.set_config('%s', coalesce(nullif(least(
+$1::int8 - (1000 * pg_catalog.date_part('epoch', pg_catalog.clock_timestamp() - pg_catalog.transaction_timestamp()))::int8, %d), 0), -1)::text, true) IS NULL`,
 		setting, s.ceiling(setting))
 }
 

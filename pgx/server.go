@@ -33,9 +33,9 @@ type server struct {
 
 const inspectSQL = `SELECT name, setting FROM pg_catalog.pg_settings WHERE name IN
 ('statement_timeout', 'lock_timeout', 'idle_in_transaction_session_timeout', 'tcp_user_timeout', 'transaction_timeout')
-UNION ALL VALUES ('pid', pg_backend_pid()::text),
-('muted', (current_setting('client_min_messages') = 'error')::int::text),
-('deferrable', current_setting('default_transaction_deferrable')::bool::int::text)`
+UNION ALL VALUES ('pid', pg_catalog.pg_backend_pid()::text),
+('muted', (pg_catalog.current_setting('client_min_messages') = 'error')::int::text),
+('deferrable', pg_catalog.current_setting('default_transaction_deferrable')::bool::int::text)`
 
 // inspect reads the connection's own limits, which SET LOCAL would otherwise
 // loosen. It runs before BEGIN, since a SELECT would take the snapshot.

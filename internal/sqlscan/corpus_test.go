@@ -52,11 +52,12 @@ type sample struct {
 }
 
 var (
-	other         = sqlscan.Info{}
-	plain         = sqlscan.Info{Plain: true}
-	opaque        = sqlscan.Info{Opaque: true}
-	session       = sqlscan.Info{Session: true}
-	opaqueSession = sqlscan.Info{Opaque: true, Session: true}
+	other      = sqlscan.Info{}
+	plain      = sqlscan.Info{Plain: true}
+	opaque     = sqlscan.Info{Opaque: true}
+	session    = sqlscan.Info{Session: true}
+	mode       = sqlscan.Info{Session: true, Mode: true}
+	opaqueMode = sqlscan.Info{Opaque: true, Session: true, Mode: true}
 )
 
 // enders really end a transaction: the differential test sees each do so.
@@ -221,7 +222,7 @@ var lookAlikes = []sample{
 	{everywhere, other, "SAVEPOINT sp; ROLLBACK TO sp; rollback work to savepoint sp; RELEASE SAVEPOINT sp"},
 	{everywhere, other, "EXPLAIN SELECT 1"},
 	{everywhere, other, "/* COMMIT */"},
-	{everywhere, other, "CREATE TEMPORARY TABLE tmp (n int)"},
+	{everywhere, session, "CREATE TEMPORARY TABLE tmp (n int)"},
 	{everywhere &^ noBackslash, plain, `SELECT 'a\'; COMMIT; -- '`},
 
 	{postgres, other, ""},
@@ -259,29 +260,29 @@ var lookAlikes = []sample{
 	{mysql8, plain, "/*M! COMMIT; */ SELECT 1"},
 	{maria, plain, "/*!80000 COMMIT; */ /*M!999999 COMMIT; */ SELECT 1"},
 	{family, other, "SAVEPOINT sp; ROLLBACK /*!50000 TO sp */"},
-	{family, other, "CREATE /*!32302 TEMPORARY */ TABLE tmp SELECT 1 AS n; DROP TEMPORARY TABLES tmp"},
-	{mysql8, other, "CREATE TEMPORARY TABLE tmp LIKE t"},
+	{family, session, "CREATE /*!32302 TEMPORARY */ TABLE tmp SELECT 1 AS n; DROP TEMPORARY TABLES tmp"},
+	{mysql8, session, "CREATE TEMPORARY TABLE tmp LIKE t"},
 	{maria, other, "DROP TEMPORARY SEQUENCE IF EXISTS tmp"},
-	{maria, other, "CREATE OR REPLACE TEMPORARY TABLE tmp (n int)"},
+	{maria, session, "CREATE OR REPLACE TEMPORARY TABLE tmp (n int)"},
 	{family, other, "PREPARE transaction FROM 'COMMIT'; DROP PREPARE transaction"},
 	{family, other, "PREPARE s FROM 'DROP TABLE t'; DEALLOCATE PREPARE s"},
 	{family, other, "SHOW CREATE TABLE t; DESC t; DESCRIBE t; HELP 'absent'"},
 	{family, other, "SIGNAL SQLSTATE '01000'; GET DIAGNOSTICS @n = NUMBER"},
 	{family, other, "SET @autocommit = 1, @`sql_mode` = IF(1, @@autocommit, @@autocommit), @password := 2"},
-	{family, other, "SET sql_notes = 1, @@session.time_zone := '+00:00'"},
+	{family, session, "SET sql_notes = 1, @@session.time_zone := '+00:00'"},
 	{family, other, "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ WRITE"},
 	{maria, other, "ANALYZE SELECT 1"},
 	{maria, other, "ANALYZE FORMAT=JSON DELETE FROM t"},
 	{maria, other, "SET STATEMENT max_statement_time = 5 FOR SELECT n FROM t FOR UPDATE"},
 	{family, session, "USE information_schema"},
-	{family, session, "SET sql_mode = ''"},
-	{family, session, "SET @a = 1, @@SESSION.`SQL_MODE` = ''"},
-	{family, session, "SET NAMES latin1"},
-	{family, session, "SET CHARACTER SET latin1"},
-	{family, session, "SET CHAR SET latin1"},
-	{family, session, "SET CHARSET latin1"},
-	{family, session, "SET character_set_client = latin1"},
-	{family, session, "SET collation_connection = latin1_bin;"},
+	{family, mode, "SET sql_mode = ''"},
+	{family, mode, "SET @a = 1, @@SESSION.`SQL_MODE` = ''"},
+	{family, mode, "SET NAMES latin1"},
+	{family, mode, "SET CHARACTER SET latin1"},
+	{family, mode, "SET CHAR SET latin1"},
+	{family, mode, "SET CHARSET latin1"},
+	{family, mode, "SET character_set_client = latin1"},
+	{family, mode, "SET collation_connection = latin1_bin;"},
 	{family, session, "USE information_schema; SELECT 1"},
 }
 
@@ -291,7 +292,7 @@ var doubtful = []sample{
 	{family, opaque, "DO 1; CALL committer()"},
 	{family, opaque, "PREPARE s FROM 'COMMIT'; EXECUTE s"},
 	{family, opaque, "CHECKSUM TABLE t"},
-	{family, opaque, "SET ROLE NONE"},
+	{family, sqlscan.Info{Opaque: true, Session: true}, "SET ROLE NONE"},
 	{family, opaque, "XA RECOVER"},
 	{family, opaque, "UNLOCK INSTANCE"},
 	{family, opaque, "RESET PERSIST IF EXISTS absent"},
@@ -299,11 +300,11 @@ var doubtful = []sample{
 	{family, opaque, "SET @@global.absent = 1, @@global.autocommit = 1"},
 	{family, opaque, "COMMITTED"},
 	{family, opaque, "'COMMIT'"},
-	{family, opaqueSession, "SET äutocommit = 1"},
-	{family, opaqueSession, "SET `autocommit ` = 1"},
-	{family, opaqueSession, `SET @@session.'auto\commit' = 1`},
-	{family &^ noBackslash, opaqueSession, `SET sql_mode = 'NO_BACKSLASH_ESCAPES'; SELECT 'a\'; COMMIT; -- '`},
-	{family, opaqueSession, "SET NAMES latin1; SELECT 1"},
+	{family, opaqueMode, "SET äutocommit = 1"},
+	{family, opaqueMode, "SET `autocommit ` = 1"},
+	{family, opaqueMode, `SET @@session.'auto\commit' = 1`},
+	{family &^ noBackslash, opaqueMode, `SET sql_mode = 'NO_BACKSLASH_ESCAPES'; SELECT 'a\'; COMMIT; -- '`},
+	{family, opaqueMode, "SET NAMES latin1; SELECT 1"},
 	{mysql8, opaque, "ANALYZE SELECT 1"},
 	{family, opaque, "SELECT 1 --\xa0'\n; COMMIT"},
 	{mysql8, opaque, "CREATE TEMPORARY TABLE tmp (n int) START TRANSACTION"},

@@ -4,7 +4,7 @@ import "strings"
 
 // mysqlStatement judges one statement, with whatever MariaDB lets precede it.
 func (s *scanner) mysqlStatement() (class, error) {
-	s.info.Opaque = s.info.Opaque || s.modeChanged
+	s.info.Opaque = s.info.Opaque || s.info.Mode // Dialect may be out of date
 	for prefixed := false; ; prefixed = true {
 		switch {
 		case s.accept("SET"):
@@ -132,7 +132,7 @@ func (s *scanner) effectOfCreate() effect {
 			return unknown
 		}
 	}
-	return harmless
+	return changesSession
 }
 
 func commitsIf(known bool) effect {

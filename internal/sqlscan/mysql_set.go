@@ -11,7 +11,7 @@ func (s *scanner) assignments(prefix bool) error {
 			global = g
 			s.advance()
 		}
-		if err := s.target(global); err != nil {
+		if err := s.target(global, prefix); err != nil {
 			return err
 		}
 		s.skipValue(prefix)
@@ -30,7 +30,7 @@ func (s *scanner) scope() (global, ok bool) {
 }
 
 // target judges what one item of the list assigns to.
-func (s *scanner) target(global bool) error {
+func (s *scanner) target(global, prefix bool) error {
 	switch {
 	case s.acceptSymbol('@'):
 		if !s.acceptSymbol('@') {
@@ -49,7 +49,7 @@ func (s *scanner) target(global bool) error {
 			return commitsImplicitly("SET DEFAULT ROLE")
 		}
 	case s.tok.is("NAMES"), s.tok.is("CHARSET"), s.tok.is("CHARACTER"), s.tok.is("CHAR"):
-		s.info.Session, s.modeChanged = true, true
+		s.info.Session, s.info.Mode = true, true
 		return nil
 	case s.tok.is("TRANSACTION"), s.tok.is("ISOLATION"), s.tok.is("READ"):
 		return nil // the characteristics of later transactions
@@ -58,13 +58,14 @@ func (s *scanner) target(global bool) error {
 		s.info.Opaque = true
 		return nil
 	}
+	s.info.Session = s.info.Session || !prefix
 	return s.sessionVariable()
 }
 
 func (s *scanner) sessionVariable() error {
 	name, ok := variableName(s.tok)
 	if !ok {
-		s.info.Opaque, s.info.Session = true, true
+		s.info.Opaque, s.info.Session, s.info.Mode = true, true, true
 		return nil
 	}
 	var buf keywordBuffer
@@ -73,8 +74,8 @@ func (s *scanner) sessionVariable() error {
 		return errors.New("SET autocommit can commit the unit's transaction: " + returnInstead)
 	case "SQL_MODE", "COLLATION_CONNECTION", "CHARACTER_SET_CLIENT", "CHARACTER_SET_CONNECTION",
 		"CHARACTER_SET_RESULTS", "CHARACTER_SET_DATABASE", "CHARACTER_SET_SERVER",
-		"CHARACTER_SET_FILESYSTEM", "CHARACTER_SET_COLLATIONS":
-		s.info.Session, s.modeChanged = true, true
+		"CHARACTER_SET_FILESYSTEM", "CHARACTER_SET_COLLATIONS", "TIMESTAMP":
+		s.info.Session, s.info.Mode = true, true
 	}
 	s.advance()
 	if !s.tok.isSymbol('=') && !s.tok.isSymbol(':') {

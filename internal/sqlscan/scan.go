@@ -50,9 +50,12 @@ type Info struct {
 	// HidesErrors is set for MariaDB's DO, which reports success even after a
 	// deadlock has rolled the transaction back.
 	HidesErrors bool
-	// Session is set on MySQL when a statement changes how later text is read or
-	// resolved: USE, or SET of sql_mode, a character set or the connection's collation.
+	// Session is set on MySQL when a statement may change what a prepared one
+	// means: USE, SET of a system variable, or CREATE TEMPORARY TABLE.
 	Session bool
+	// Mode is set, with Session, when it may also change how text or time is read:
+	// SET of sql_mode, a character set, the connection's collation or timestamp.
+	Mode bool
 }
 
 // Scan describes sql, or returns an error if any statement in it would end the
@@ -110,8 +113,7 @@ type scanner struct {
 	lexer
 	info Info
 
-	openBodies  int  // PostgreSQL: BEGIN ATOMIC bodies that await their END
-	modeChanged bool // MySQL: the server may no longer read text as Dialect says
+	openBodies int // PostgreSQL: BEGIN ATOMIC bodies that await their END
 }
 
 // isQuery reports whether the statement is a query or DML in every dialect.
