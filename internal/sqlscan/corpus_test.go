@@ -222,7 +222,8 @@ var lookAlikes = []sample{
 	{everywhere, other, "SAVEPOINT sp; ROLLBACK TO sp; rollback work to savepoint sp; RELEASE SAVEPOINT sp"},
 	{everywhere, other, "EXPLAIN SELECT 1"},
 	{everywhere, other, "/* COMMIT */"},
-	{everywhere, session, "CREATE TEMPORARY TABLE tmp (n int)"},
+	{postgres, other, "CREATE TEMPORARY TABLE tmp (n int)"},
+	{family, session, "CREATE TEMPORARY TABLE tmp (n int)"},
 	{everywhere &^ noBackslash, plain, `SELECT 'a\'; COMMIT; -- '`},
 
 	{postgres, other, ""},
