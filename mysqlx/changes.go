@@ -56,6 +56,26 @@ func (s *session) QueryContext(ctx context.Context, query string, args []driver.
 }
 
 func (s *session) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {
-	s.noticeDirect(query)
-	return s.driverConn.PrepareContext(ctx, query)
+	stmt, err := s.prepareAnew(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	return directStmt{stmt, s, query}, nil
+}
+
+// A directStmt was prepared on the pool, and may run at any time afterwards.
+type directStmt struct {
+	preparedStmt
+	session *session
+	query   string
+}
+
+func (d directStmt) ExecContext(ctx context.Context, args []driver.NamedValue) (driver.Result, error) {
+	d.session.noticeDirect(d.query)
+	return d.preparedStmt.ExecContext(ctx, args)
+}
+
+func (d directStmt) QueryContext(ctx context.Context, args []driver.NamedValue) (driver.Rows, error) {
+	d.session.noticeDirect(d.query)
+	return d.preparedStmt.QueryContext(ctx, args)
 }

@@ -165,6 +165,16 @@ func TestScannerFollowsTheSessionsMode(t *testing.T) {
 			require.NoError(t, f.exec(ctx, insert, 1, "a"))
 			return f.exec(ctx, twoFaced)
 		}), "COMMIT", "after a change on the pool")
+
+		setMode, err := f.Pool().Prepare("SET sql_mode = ?")
+		require.NoError(t, err)
+		defer func() { _ = setMode.Close() }()
+		for _, mode := range []string{"", "NO_BACKSLASH_ESCAPES"} {
+			_, err = setMode.Exec(mode)
+			require.NoError(t, err)
+			err = f.run(long, func(ctx context.Context) error { return f.exec(ctx, twoFaced) })
+			assert.Equal(t, mode == "", err == nil, "after a statement that was prepared on the pool: %v", err)
+		}
 		assert.Empty(t, f.stored())
 	})
 }

@@ -96,6 +96,14 @@ func reusable(query string) bool { return !strings.Contains(query, "@") }
 // prepare prepares text, and keeps it under key.
 func (s *session) prepare(ctx context.Context, key preparedKey, text string) (preparedStmt, error) {
 	s.prepared.Remove(key) // which closes it, as replacing it would not
+	stmt, err := s.prepareAnew(ctx, text)
+	if err == nil {
+		s.prepared.Add(key, stmt)
+	}
+	return stmt, err
+}
+
+func (s *session) prepareAnew(ctx context.Context, text string) (preparedStmt, error) {
 	stmt, err := s.driverConn.PrepareContext(ctx, text)
 	if number(err) == errTooManyPrepared && s.prepared.Len() > 0 {
 		s.prepared.Purge() // other programs have taken our share
@@ -109,6 +117,5 @@ func (s *session) prepare(ctx context.Context, key preparedKey, text string) (pr
 		_ = stmt.Close()
 		return nil, errors.New("mysqlx: the connector's statements take no context")
 	}
-	s.prepared.Add(key, full)
 	return full, nil
 }

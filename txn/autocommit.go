@@ -36,7 +36,11 @@ func (st *Statement) Alone() bool { return st.unit.alone }
 // the unit takes control.
 func (st *Statement) result() error {
 	if st.Alone() {
-		st.endUnit.Do(func() { st.err = st.unit.end(st.err, false) })
+		st.endUnit.Do(func() {
+			err := st.err
+			st.err = ErrCommitUnknown // stays if COMMIT panics
+			st.err = st.unit.end(err, false)
+		})
 	}
 	return st.err
 }

@@ -95,4 +95,9 @@ func TestAPanicDuringCommitGivesUpTheConnectionAndIsReportedAsUnknown(t *testing
 	assert.PanicsWithValue(t, "tracer", func() { _ = r.RunInTx(t.Context(), spec, nothing) })
 	assert.Equal(t, []string{"acquire", "commit", "kill", "release"}, r.events)
 	assert.Equal(t, txn.Unknown, r.last().Outcome)
+	assert.True(t, r.last().ConnLost)
+
+	st := r.alone(t, func(st *txn.Statement) { st.Keep(r) })
+	assert.Panics(t, func() { _ = st.Close() })
+	assert.ErrorIs(t, st.Close(), txn.ErrCommitUnknown)
 }

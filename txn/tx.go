@@ -134,6 +134,9 @@ func (t *tx) sendCommit() (known bool, err error) {
 			t.kill()
 			t.release(time.Now())
 			t.root.closeContext()
+			t.mu.Lock()
+			t.addTo(&t.call.report)
+			t.mu.Unlock()
 			_ = t.call.conclude(Unknown, t.call.error(PhaseCommit, sealed(ErrCommitUnknown, errAbandoned)))
 		}
 	}()
