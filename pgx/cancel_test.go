@@ -2,11 +2,7 @@ package pgxtx_test
 
 import (
 	"context"
-	"crypto/ed25519"
-	"crypto/rand"
 	"crypto/tls"
-	"crypto/x509"
-	"encoding/pem"
 	"fmt"
 	"io"
 	"net"
@@ -19,20 +15,15 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/txbound/txbound/testsupport"
+	"github.com/txbound/txbound/internal/testcert"
 )
 
 // certificateFile holds a certificate and its key.
 func certificateFile(t *testing.T) string {
-	public, private, err := ed25519.GenerateKey(nil)
-	require.NoError(t, err)
-	certificate, err := x509.CreateCertificate(rand.Reader, new(x509.Certificate), new(x509.Certificate), public, private)
-	require.NoError(t, err)
-	key, err := x509.MarshalPKCS8PrivateKey(private)
+	text, err := testcert.SelfSigned()
 	require.NoError(t, err)
 	path := filepath.Join(t.TempDir(), "client.pem")
-	text := append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...)
-	require.NoError(t, os.WriteFile(path, text, 0o600))
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 	return path
 }
 
@@ -73,7 +64,7 @@ func TestCancelPassesAGateThatAsksForAClientCertificate(t *testing.T) {
 		"required, in the config": {demand: tls.RequireAnyClientCert, version: tls.VersionTLS13, inConfig: true, kept: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := &fixture{route: defaultRoute, t: t, server: testsupport.Fresh(t, defaultRoute.kind), trace: new(tracer)}
+			f := open(t, defaultRoute)
 			port := tlsGate(t, f.server.Addr(), &tls.Config{
 				Certificates: []tls.Certificate{pair}, ClientAuth: c.demand, MaxVersion: c.version, NextProtos: []string{"postgresql"},
 			})

@@ -10,6 +10,8 @@ import (
 
 	"github.com/testcontainers/testcontainers-go"
 	"github.com/testcontainers/testcontainers-go/wait"
+
+	"github.com/txbound/txbound/internal/testcert"
 )
 
 // postgresSetUp is run by the image as its own user, after initdb and before the
@@ -21,7 +23,7 @@ cat /settings.conf >> "$PGDATA/postgresql.conf"
 // startContainer runs the server's official image. The reaper of
 // testcontainers removes it if this process ends without Stop.
 func (s *Server) startContainer(ctx context.Context, opts Options) error {
-	certificate, err := selfSigned()
+	certificate, err := testcert.SelfSigned()
 	if err != nil {
 		return err
 	}

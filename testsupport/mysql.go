@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/txbound/txbound/internal/testcert"
 )
 
 // mysqlFlags returns the settings for MySQL or MariaDB as command-line flags.
@@ -52,7 +54,7 @@ func (s *Server) startMySQL(ctx context.Context, program string, opts Options) e
 	if err := s.fillMySQLData(ctx, program, base); err != nil {
 		return err
 	}
-	certificate, err := selfSigned()
+	certificate, err := testcert.SelfSigned()
 	if err != nil {
 		return err
 	}

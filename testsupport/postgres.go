@@ -15,6 +15,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/txbound/txbound/internal/testcert"
 )
 
 // initdbFlags make the same cluster whatever the locale of the machine or image.
@@ -60,7 +62,7 @@ func (s *Server) startPostgres(ctx context.Context, program string, opts Options
 	if err := d.run(ctx, append(initdb, initdbFlags...)...); err != nil {
 		return err
 	}
-	certificate, err := selfSigned()
+	certificate, err := testcert.SelfSigned()
 	if err != nil {
 		return err
 	}

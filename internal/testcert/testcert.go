@@ -1,4 +1,5 @@
-package testsupport
+// Package testcert makes certificates for test servers and their clients.
+package testcert
 
 import (
 	"crypto/ecdsa"
@@ -11,9 +12,9 @@ import (
 	"time"
 )
 
-// selfSigned returns a certificate for loopback followed by its key, in PEM.
+// SelfSigned returns a certificate for loopback followed by its key, in PEM.
 // Every server here reads both from the one file.
-func selfSigned() (string, error) {
+func SelfSigned() (string, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return "", err
