@@ -60,7 +60,14 @@ type fixture struct {
 	trace  *tracer
 }
 
-func onEveryRoute(t *testing.T, test func(*testing.T, *fixture)) {
+func onEveryRoute(t *testing.T, test func(*testing.T, *fixture)) { onRoutes(t, test, routes...) }
+
+// onBothVersions keeps to pgx's default mode.
+func onBothVersions(t *testing.T, test func(*testing.T, *fixture)) {
+	onRoutes(t, test, defaultRoute, route{kind: testsupport.Postgres15, mode: defaultRoute.mode})
+}
+
+func onRoutes(t *testing.T, test func(*testing.T, *fixture), routes ...route) {
 	t.Parallel()
 	for _, r := range routes {
 		t.Run(r.String(), func(t *testing.T) {

@@ -156,54 +156,54 @@ func TestTracersSeeQueuedWritesAsABatch(t *testing.T) {
 }
 
 func TestFullQueueIsSentAndAnOversizedWriteRefused(t *testing.T) {
-	t.Parallel()
-	f := open(t, defaultRoute)
-	const echo = insert + " RETURNING repeat('x', 20000)" // replies that outgrow the socket's buffers
-	require.NoError(t, f.run(long, func(ctx context.Context) error {
-		require.NoError(t, f.Queue(ctx, echo, 0, "x"))
-		f.proxy.ResetStats()
-		for id := 1; id < pgxtx.MaxQueuedWrites; id++ {
-			require.Zero(t, f.proxy.Stats().RoundTrips)
-			require.NoError(t, f.Queue(ctx, echo, id, "x"))
-		}
-		assert.Positive(t, f.proxy.Stats().RoundTrips)
+	onBothVersions(t, func(t *testing.T, f *fixture) {
+		const echo = insert + " RETURNING repeat('x', 20000)" // replies that outgrow the socket's buffers
+		require.NoError(t, f.run(long, func(ctx context.Context) error {
+			require.NoError(t, f.Queue(ctx, echo, 0, "x"))
+			f.proxy.ResetStats()
+			for id := 1; id < pgxtx.MaxQueuedWrites; id++ {
+				require.Zero(t, f.proxy.Stats().RoundTrips)
+				require.NoError(t, f.Queue(ctx, echo, id, "x"))
+			}
+			assert.Positive(t, f.proxy.Stats().RoundTrips)
 
-		f.proxy.ResetStats()
-		require.NoError(t, f.Queue(ctx, echo, -1, strings.Repeat("x", pgxtx.MaxQueuedBytes)))
-		assert.Positive(t, f.proxy.Stats().RoundTrips)
-		return nil
-	}))
-	assert.Equal(t, pgxtx.MaxQueuedWrites+1, f.server.Int(t, "SELECT count(*) FROM t"))
+			f.proxy.ResetStats()
+			require.NoError(t, f.Queue(ctx, echo, -1, strings.Repeat("x", pgxtx.MaxQueuedBytes)))
+			assert.Positive(t, f.proxy.Stats().RoundTrips)
+			return nil
+		}))
+		assert.Equal(t, pgxtx.MaxQueuedWrites+1, f.server.Int(t, "SELECT count(*) FROM t"))
 
-	err := f.Autocommit(time.Minute).Queue(t.Context(), insert, -2, strings.Repeat("x", pgxtx.MaxWriteSize))
-	require.ErrorContains(t, err, "use Exec")
-	require.ErrorContains(t, f.Autocommit(time.Minute).Queue(t.Context(), "commit"), "COMMIT")
+		err := f.Autocommit(time.Minute).Queue(t.Context(), insert, -2, strings.Repeat("x", pgxtx.MaxWriteSize))
+		require.ErrorContains(t, err, "use Exec")
+		require.ErrorContains(t, f.Autocommit(time.Minute).Queue(t.Context(), "commit"), "COMMIT")
+	})
 }
 
 func TestPreparedWritesAreBoundedAndSurviveResets(t *testing.T) {
-	t.Parallel()
-	f := open(t, defaultRoute)
-	auto := f.Autocommit(time.Minute)
-	require.NoError(t, f.run(long, func(ctx context.Context) (err error) {
-		for i := 0; i < 600 && err == nil; i++ {
-			err = f.Queue(ctx, fmt.Sprintf("DELETE FROM t WHERE id = $1 + %d", i), 0)
-		}
-		return err
-	}))
-	var prepared int
-	require.NoError(t, auto.QueryRow(t.Context(), "SELECT count(*) FROM pg_prepared_statements WHERE statement LIKE 'DELETE%'").Scan(&prepared))
-	assert.Equal(t, 512, prepared)
+	onBothVersions(t, func(t *testing.T, f *fixture) {
+		auto := f.Autocommit(time.Minute)
+		require.NoError(t, f.run(long, func(ctx context.Context) (err error) {
+			for i := 0; i < 600 && err == nil; i++ {
+				err = f.Queue(ctx, fmt.Sprintf("DELETE FROM t WHERE id = $1 + %d", i), 0)
+			}
+			return err
+		}))
+		var prepared int
+		require.NoError(t, auto.QueryRow(t.Context(), "SELECT count(*) FROM pg_prepared_statements WHERE statement LIKE 'DELETE%'").Scan(&prepared))
+		assert.Equal(t, 512, prepared)
 
-	const returning = insert + " RETURNING *"
-	require.NoError(t, auto.Queue(t.Context(), returning, 1, "a"))
-	require.NoError(t, f.Pool().AcquireFunc(t.Context(), func(c *pgxpool.Conn) error { return c.Conn().DeallocateAll(t.Context()) }))
-	require.NoError(t, auto.Queue(t.Context(), returning, 2, "b"))
+		const returning = insert + " RETURNING *"
+		require.NoError(t, auto.Queue(t.Context(), returning, 1, "a"))
+		require.NoError(t, f.Pool().AcquireFunc(t.Context(), func(c *pgxpool.Conn) error { return c.Conn().DeallocateAll(t.Context()) }))
+		require.NoError(t, auto.Queue(t.Context(), returning, 2, "b"))
 
-	// As with pgx's own cache, a change of result type fails one use.
-	f.server.Exec(t, "ALTER TABLE t ADD COLUMN extra int")
-	require.ErrorContains(t, auto.Queue(t.Context(), returning, 3, "c"), "cached plan")
-	require.NoError(t, auto.Queue(t.Context(), returning, 3, "c"))
-	assert.Equal(t, "1=a 2=b 3=c", f.stored())
+		// As with pgx's own cache, a change of result type fails one use.
+		f.server.Exec(t, "ALTER TABLE t ADD COLUMN extra int")
+		require.ErrorContains(t, auto.Queue(t.Context(), returning, 3, "c"), "cached plan")
+		require.NoError(t, auto.Queue(t.Context(), returning, 3, "c"))
+		assert.Equal(t, "1=a 2=b 3=c", f.stored())
+	})
 }
 
 func TestFailedWriteAheadOfASimpleQueryTiesUpNoPgBouncerConnection(t *testing.T) {

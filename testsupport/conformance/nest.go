@@ -25,6 +25,7 @@ func nestCases() []testCase {
 		{name: "ConnectionLostInASavepointFailsTheWhole", run: connectionLostInSavepoint},
 		{name: "InnerOptionsYieldOrAreRefused", run: innerOptions},
 		{name: "InnerLimitEndsWithItsUnit", run: innerLimitEnds},
+		{name: "SavepointsNestToTheLimit", run: deepestNesting, only: plainRoute},
 	}
 }
 
@@ -209,4 +210,26 @@ func innerLimitEnds(t *testing.T, f *fixture) {
 		return nil
 	}))
 	assert.Equal(t, []int{0, 1}, f.items())
+}
+
+func deepestNesting(t *testing.T, f *fixture) {
+	db := f.open(setup{})
+	var descend func(depth int) func(context.Context) error
+	descend = func(depth int) func(context.Context) error {
+		return func(ctx context.Context) error {
+			if depth == txn.MaxDepth {
+				assert.ErrorIs(t, db.RunInTx(ctx, ampleStep, f.unreached), txn.ErrNesting)
+				require.NoError(t, db.insert(ctx, depth))
+				return errDeclined
+			}
+			err := db.RunInTx(ctx, ampleStep, descend(depth+1))
+			if depth < txn.MaxDepth-1 {
+				return err
+			}
+			assert.Equal(t, errDeclined, err)
+			return db.insert(ctx, depth)
+		}
+	}
+	require.NoError(t, db.RunInTx(t.Context(), ample, descend(0)))
+	assert.Equal(t, []int{txn.MaxDepth - 1}, f.items())
 }
