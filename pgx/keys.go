@@ -30,13 +30,18 @@ CREATE INDEX IF NOT EXISTS txbound_keys_created_at ON txbound_keys (created_at);
 func (db *DB) CreateKeyTable(ctx context.Context) error {
 	spec := txn.Spec{Name: "create key table", Timeout: time.Minute, MinTimeout: time.Millisecond, Isolation: sql.LevelReadCommitted}
 	return db.RunInTx(ctx, spec, func(ctx context.Context) error {
-		// CREATE INDEX IF NOT EXISTS would block writers even with nothing to do.
-		var exists bool
-		if err := db.QueryRow(ctx, "SELECT to_regclass('txbound_keys') IS NOT NULL").Scan(&exists); err != nil || exists {
+		// IF NOT EXISTS alone fails when two sessions race.
+		if _, err := db.Exec(ctx, "SELECT pg_advisory_xact_lock(hashtext('txbound_keys'))"); err != nil {
 			return err
 		}
-		// IF NOT EXISTS alone fails when two sessions race.
-		_, err := db.Exec(ctx, "SELECT pg_advisory_xact_lock(hashtext('txbound_keys'));"+KeyTableSQL)
+		// CREATE INDEX IF NOT EXISTS would block writers even with nothing to do. Unlike
+		// to_regclass, a read of the catalog sees a table made during the wait.
+		const existsSQL = "SELECT EXISTS (SELECT FROM pg_catalog.pg_class WHERE relname = 'txbound_keys' AND pg_catalog.pg_table_is_visible(oid))"
+		var exists bool
+		if err := db.QueryRow(ctx, existsSQL).Scan(&exists); err != nil || exists {
+			return err
+		}
+		_, err := db.Exec(ctx, KeyTableSQL)
 		return err
 	})
 }
