@@ -74,19 +74,25 @@ func TestAnEarlierCallsArgumentsChangeNoLaterResult(t *testing.T) {
 func TestKeptStatementsLeaveRoomForEveryConnection(t *testing.T) {
 	t.Parallel()
 	settings := map[string]string{"max_prepared_stmt_count": "100", "max_connections": "20"}
-	server := testsupport.Private(t, testsupport.MariaDB1011, testsupport.Options{Settings: settings}).Fresh(t)
-	db, err := mysqlx.Open(server.DSN, txn.Config{})
-	require.NoError(t, err)
-	defer func() { _ = db.Close() }()
-	require.NoError(t, db.RunInTx(t.Context(), long, func(ctx context.Context) error {
-		for i := range 100 {
-			_, err := db.ExecContext(ctx, fmt.Sprint("SELECT ?, ", i), 1)
+	for _, kind := range []testsupport.Kind{testsupport.MySQL84, testsupport.MariaDB1011} {
+		t.Run(kind.String(), func(t *testing.T) {
+			server := testsupport.Private(t, kind, testsupport.Options{Settings: settings}).Fresh(t)
+			db, err := mysqlx.Open(server.DSN, txn.Config{})
 			require.NoError(t, err)
-		}
-		assert.Equal(t, 4, server.Int(t, "SELECT variable_value FROM information_schema.global_status WHERE variable_name = 'prepared_stmt_count'"))
-		_, err := db.Autocommit(time.Minute).ExecContext(txn.Detach(ctx), "SELECT ?", 1)
-		return err
-	}))
+			defer func() { _ = db.Close() }()
+			require.NoError(t, db.RunInTx(t.Context(), long, func(ctx context.Context) error {
+				for i := range 100 {
+					_, err := db.ExecContext(ctx, fmt.Sprint("SELECT ?, ", i), 1)
+					require.NoError(t, err)
+				}
+				var kept int
+				require.NoError(t, db.QueryRowContext(ctx, "SHOW GLOBAL STATUS LIKE 'Prepared_stmt_count'").Scan(new(string), &kept))
+				assert.Equal(t, 4, kept)
+				_, err := db.Autocommit(time.Minute).ExecContext(txn.Detach(ctx), "SELECT ?", 1)
+				return err
+			}))
+		})
+	}
 }
 
 func TestKeptStatementsFollowChangesToTheSession(t *testing.T) {

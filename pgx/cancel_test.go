@@ -63,8 +63,7 @@ func TestCancelPassesAGateThatAsksForAClientCertificate(t *testing.T) {
 		"required under TLS 1.2":  {demand: tls.RequireAnyClientCert, version: tls.VersionTLS12},
 		"required, in the config": {demand: tls.RequireAnyClientCert, version: tls.VersionTLS13, inConfig: true, kept: true},
 	} {
-		t.Run(name, func(t *testing.T) {
-			f := open(t, defaultRoute)
+		test := func(t *testing.T, f *fixture) {
 			port := tlsGate(t, f.server.Addr(), &tls.Config{
 				Certificates: []tls.Certificate{pair}, ClientAuth: c.demand, MaxVersion: c.version, NextProtos: []string{"postgresql"},
 			})
@@ -90,6 +89,7 @@ func TestCancelPassesAGateThatAsksForAClientCertificate(t *testing.T) {
 			if c.kept {
 				f.requireSameConnection()
 			}
-		})
+		}
+		t.Run(name, func(t *testing.T) { onBothVersions(t, test) })
 	}
 }

@@ -12,12 +12,12 @@ import (
 )
 
 func TestAClockOnTheSearchPathDoesNotMoveTheDeadline(t *testing.T) {
-	t.Parallel()
-	f := open(t, defaultRoute)
-	f.server.Exec(t, `CREATE FUNCTION public.clock_timestamp() RETURNS timestamptz RETURN now() + interval '1 day'`)
-	db := f.connect(f.server.DSN, func(c *pgxpool.Config) { c.ConnConfig.RuntimeParams["search_path"] = "public,pg_catalog" })
-	require.NoError(t, db.RunInTx(t.Context(), long, func(ctx context.Context) error { return db.Queue(ctx, insert, 1, "a") }))
-	assert.Equal(t, "1=a", f.stored())
+	onBothVersions(t, func(t *testing.T, f *fixture) {
+		f.server.Exec(t, `CREATE FUNCTION public.clock_timestamp() RETURNS timestamptz RETURN now() + interval '1 day'`)
+		db := f.connect(f.server.DSN, func(c *pgxpool.Config) { c.ConnConfig.RuntimeParams["search_path"] = "public,pg_catalog" })
+		require.NoError(t, db.RunInTx(t.Context(), long, func(ctx context.Context) error { return db.Queue(ctx, insert, 1, "a") }))
+		assert.Equal(t, "1=a", f.stored())
+	})
 }
 
 func TestOnceKeepsItsRecordInOneKeyTable(t *testing.T) {
