@@ -83,9 +83,11 @@ func (db *DB) Autocommit(limit time.Duration) *DB {
 //
 // database/sql refuses a context that has already ended before txbound sees
 // it. Such a statement is not sent, but its error is the context's own and does
-// not fail the unit, so never ignore it. On a handle from [DB.Autocommit], it
-// can likewise hide the outcome of a write whose rows are not read to their end,
-// as with QueryRow, if the context ends just then: give that write a RunInTx.
+// not fail the unit, so never ignore it.
+//
+// On a handle from [DB.Autocommit], a query with no unit is read-only if its
+// context can end, because database/sql could then hide its outcome. Give a
+// write that returns rows a RunInTx, or [context.WithoutCancel].
 //
 // Ping and "SELECT VERSION()", which ORMs send as they start, need no unit.
 func (db *DB) SQL() *sql.DB { return db.guard.DB() }
@@ -122,7 +124,7 @@ func (db *DB) QueryRowContext(ctx context.Context, query string, args ...any) *s
 
 // PrepareContext returns a statement that runs in the unit of whichever context
 // it is executed with. It needs no unit itself and sends nothing, so an error in
-// the SQL shows on first use. The caveat of [DB.SQL] applies to it.
+// the SQL shows on first use. What [DB.SQL] says of contexts applies to it.
 func (db *DB) PrepareContext(ctx context.Context, query string) (*sql.Stmt, error) {
 	return db.guard.PrepareContext(ctx, query)
 }

@@ -19,6 +19,7 @@ const (
 	errNoSuchSavepoint  = 1305
 	errTooManyPrepared  = 1461
 	errNeedsReprepare   = 1615
+	errReadOnlyTx       = 1792
 	errCommitRefused    = 3101 // group replication's serialization failure
 )
 

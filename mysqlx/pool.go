@@ -34,3 +34,5 @@ func (p pool) Free() int {
 }
 
 func (pool) Conflict(err error) bool { return isConflict(err) }
+
+func (pool) WriteRefused(err error) bool { return number(err) == errReadOnlyTx }

@@ -110,9 +110,11 @@ func (db *DB) Autocommit(limit time.Duration) *DB {
 //
 // database/sql refuses a context that has already ended before txbound sees
 // it. Such a statement is not sent, but its error is the context's own and does
-// not fail the unit, so never ignore it. On a handle from [DB.Autocommit], it
-// can likewise hide the outcome of a write whose rows are not read to their end,
-// as with QueryRow, if the context ends just then: give that write a RunInTx.
+// not fail the unit, so never ignore it.
+//
+// On a handle from [DB.Autocommit], a query with no unit is read-only if its
+// context can end, because database/sql could then hide its outcome. Give a
+// write that returns rows a RunInTx, or [context.WithoutCancel].
 //
 // Ping and "SELECT VERSION()", which ORMs send as they start, need no unit.
 func (db *DB) SQL() *sql.DB { return db.guard.DB() }

@@ -8,6 +8,7 @@ import (
 
 // The SQLSTATE codes that the adapter acts on.
 const (
+	readOnlyTransaction      = "25006"
 	idleInTransactionTimeout = "25P03"
 	transactionTimeout       = "25P04"
 	unknownPreparedStatement = "26000"

@@ -53,3 +53,5 @@ func (*pool) Conflict(err error) bool {
 	code := sqlState(err)
 	return code == serializationFailure || code == deadlockDetected
 }
+
+func (*pool) WriteRefused(err error) bool { return sqlState(err) == readOnlyTransaction }

@@ -76,6 +76,7 @@ func (p *memoryPool) Acquire(context.Context, driver.Tx) (driver.Conn, error) {
 
 func (*memoryPool) Free() int               { return math.MaxInt32 }
 func (*memoryPool) Conflict(err error) bool { return errors.Is(err, ErrConflict) }
+func (*memoryPool) WriteRefused(error) bool { return false }
 
 // locked runs f as a statement of the unit in ctx, with the key table locked.
 func (p *memoryPool) locked(ctx context.Context, f func(*memoryConn)) error {

@@ -1,6 +1,10 @@
 package txn
 
-import "time"
+import (
+	"context"
+	"fmt"
+	"time"
+)
 
 // autocommitName is the Spec.Name of the units that Autocommit starts.
 const autocommitName = "autocommit"
@@ -12,6 +16,23 @@ func (e *Engine) Autocommit(limit time.Duration) *Engine {
 	auto := *e
 	auto.auto = &Spec{Name: autocommitName, Timeout: limit, MinTimeout: min(max(limit, 0), time.Microsecond)}
 	return &auto
+}
+
+// DoWatched is [Engine.Do] for a query whose rows database/sql closes by itself
+// when ctx ends. It drops their error then, and the driver cannot tell whether
+// the reader has been given nil or the context's error. Neither a commit nor a
+// rollback would always match, so if ctx can end, a unit of its own is read-only.
+func (e *Engine) DoWatched(ctx context.Context, send func(*Statement) error) (*Statement, error) {
+	return e.do(ctx, Spec{ReadOnly: ctx.Done() != nil}, send)
+}
+
+// explain adds the reason and the remedy to an error that [Engine.DoWatched] brought about.
+func (st *Statement) explain(err error) error {
+	if c := st.unit.tx.call; err == nil || !st.Alone() || !c.spec.ReadOnly || !c.engine.pool.WriteRefused(err) {
+		return err
+	}
+	return fmt.Errorf("txn: database/sql can hide the outcome of an autocommitted query whose context ends, "+
+		"so this one may not write or lock: run it in RunInTx, or pass context.WithoutCancel(ctx): %w", err)
 }
 
 // doAlone runs the only statement of u, and ends u when that statement ends.

@@ -112,6 +112,7 @@ func (r *rig) Acquire(ctx context.Context, _ driver.Tx) (driver.Conn, error) {
 
 func (r *rig) Free() int             { return cap(r.slots) - len(r.slots) }
 func (*rig) Conflict(err error) bool { return errors.Is(err, testsupport.ErrConflict) }
+func (*rig) WriteRefused(error) bool { return false }
 
 type rigConn struct{ *rig }
 

@@ -40,6 +40,11 @@ type Statement struct {
 // send fails the unit. The statement ends with send, unless that called
 // [Statement.Keep]. With an error, the Statement is nil.
 func (e *Engine) Do(ctx context.Context, send func(*Statement) error) (*Statement, error) {
+	return e.do(ctx, Spec{}, send)
+}
+
+// do takes the spec for [Engine.Begin], should the statement need a unit of its own.
+func (e *Engine) do(ctx context.Context, alone Spec, send func(*Statement) error) (*Statement, error) {
 	if ctx == nil {
 		return nil, fmt.Errorf("txn: %w", errNilContext)
 	}
@@ -48,7 +53,7 @@ func (e *Engine) Do(ctx context.Context, send func(*Statement) error) (*Statemen
 		return u.do(ctx, send)
 	}
 
-	u, err := e.Begin(ctx, Spec{})
+	u, err := e.Begin(ctx, alone)
 	if err != nil {
 		return nil, err
 	}
@@ -194,7 +199,7 @@ func (st *Statement) close(err error) {
 func (st *Statement) end(err error) {
 	u, t := st.unit, st.unit.tx
 	st.ended, st.results = true, nil
-	err = t.conn.Finish(&st.ctx, err)
+	err = st.explain(t.conn.Finish(&st.ctx, err))
 	if st.unwatch != nil {
 		st.unwatch()
 	}

@@ -102,8 +102,7 @@ func (c *standIn) QueryContext(given context.Context, query string, args []drive
 		engine = engine.Autocommit(versionLimit)
 	}
 	r := &rows{standIn: c}
-	var err error
-	r.st, err = engine.Do(ctx, func(st *txn.Statement) error {
+	send := func(st *txn.Statement) error {
 		conn, err := convert(st, args)
 		if err != nil {
 			return err
@@ -114,14 +113,17 @@ func (c *standIn) QueryContext(given context.Context, query string, args []drive
 		r.names = r.inner.Columns()
 		st.Keep((*drain)(r))
 		return nil
-	})
+	}
+	// Closing the rows of a statement that is alone commits it. A shield keeps
+	// database/sql from racing the caller for that; a plain context does not.
+	var err error
+	if s, ok := given.(*shield); !ok {
+		r.st, err = engine.DoWatched(ctx, send)
+	} else if r.st, err = engine.Do(ctx, send); err == nil && !r.st.Alone() {
+		s.rows = r.st
+	}
 	if err != nil {
 		return nil, err
-	}
-	// Closing the rows of a statement that is alone commits it. database/sql must
-	// not race the caller for that, or the caller could miss the outcome.
-	if s, ok := given.(*shield); ok && !r.st.Alone() {
-		s.rows = r.st
 	}
 	return r, nil
 }

@@ -100,7 +100,7 @@ func openPostgres(a adapter, dsn string, cfg txn.Config) (*client, error) {
 	c.sleepSQL, c.returning = "SELECT false FROM pg_sleep($1)", true
 	c.autocommit = func(limit time.Duration) (native, throughSQL querier) {
 		auto := db.Autocommit(limit)
-		return pgxQuerier(auto), plainQuerier(auto.SQL())
+		return pgxQuerier(auto), sqlQuerier(auto.SQL())
 	}
 	c.borrow = func(ctx context.Context) (settings string, release func(), err error) {
 		conn, err := pool.Acquire(ctx)
@@ -146,7 +146,7 @@ func openMySQL(kind testsupport.Kind, dsn string, cfg txn.Config) (*client, erro
 	c.querier, c.returning = sqlQuerier(db), kind == testsupport.MariaDB1011
 	c.autocommit = func(limit time.Duration) (native, throughSQL querier) {
 		auto := db.Autocommit(limit)
-		return sqlQuerier(auto), plainQuerier(auto.SQL())
+		return sqlQuerier(auto), sqlQuerier(auto.SQL())
 	}
 	return c, nil
 }

@@ -198,6 +198,9 @@ func (t *teller) transferAlone() error {
 	if t.shape == autoSQLExec || t.shape == autoSQLScan {
 		q = throughSQL
 	}
+	if t.shape == autoSQLScan && (s.trouble == calm || s.trouble == stallsInSQL) {
+		ctx = context.WithoutCancel(ctx) // the others, whose context may end, must be refused
+	}
 	args := append(values(t.entries(0)), stall.Seconds())
 	if !t.shape.scans() {
 		return q.exec(ctx, t.aloneSQL, args...)

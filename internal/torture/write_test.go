@@ -86,23 +86,3 @@ func sqlQuerier(db sqlDB) querier {
 		},
 	}
 }
-
-// plainQuerier is sqlQuerier for a *sql.DB, where only rows that are read to
-// their end tell the outcome of an autocommitted write; see docs/orms.md.
-func plainQuerier(db *sql.DB) querier {
-	q := sqlQuerier(db)
-	q.scan = func(ctx context.Context, dest any, query string, args ...any) error {
-		rows, err := db.QueryContext(ctx, query, args...)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = rows.Close() }()
-		for rows.Next() {
-			if err := rows.Scan(dest); err != nil {
-				return err
-			}
-		}
-		return rows.Err()
-	}
-	return q
-}

@@ -18,7 +18,16 @@ func autocommitCases() []testCase {
 		{name: "AutocommitRunsAloneOrJoins", run: autocommitAloneOrJoined},
 		{name: "AutocommitLimitIsACap", run: autocommitCap},
 		{name: "AutocommitShowsALostCommitInEveryMethod", run: autocommitLostCommit, only: readableWire},
+		{name: "AutocommitHidesNoRollbackIfItsContextEndsInScan", run: autocommitEndsInScan},
 	}
+}
+
+// writing returns a context with which an autocommitted query may write or lock.
+func (f *fixture) writing() context.Context {
+	if f.BareContextErrors {
+		return context.WithoutCancel(f.t.Context())
+	}
+	return f.t.Context()
 }
 
 func autocommitAloneOrJoined(t *testing.T, f *fixture) {
@@ -30,7 +39,7 @@ func autocommitAloneOrJoined(t *testing.T, f *fixture) {
 	assert.Equal(t, []int{1, 2}, f.items())
 
 	for _, run := range statementMethods {
-		require.NoError(t, run(t.Context(), auto, lockCounter(1)))
+		require.NoError(t, run(f.writing(), auto, lockCounter(1)))
 		assert.False(t, f.server.LockHeld(t, lockCounter(1)))
 		assert.Equal(t, txn.Committed, db.lastReport().Outcome)
 	}
@@ -72,10 +81,33 @@ func autocommitLostCommit(t *testing.T, f *fixture) {
 	db := f.open(setup{proxy: true})
 	for _, run := range statementMethods {
 		db.proxy.On(testsupport.IsCommit, testsupport.CutReply)
-		err := run(t.Context(), db.Autocommit(long), lockCounter(1))
+		err := run(f.writing(), db.Autocommit(long), lockCounter(1))
 		db.assertFailed(err, txn.Unknown)
 		assertInvitesNoRetry(t, err)
 	}
 	assert.Len(t, db.reports(), len(statementMethods), "a statement was tried again")
 	f.requireIdle()
 }
+
+func autocommitEndsInScan(t *testing.T, f *fixture) {
+	f.spent = true
+	f.server.Exec(t, f.sql.createAddItem)
+	db := f.open(setup{})
+	auto := db.Autocommit(long)
+
+	caller, leave := context.WithCancel(t.Context())
+	defer leave()
+	require.Error(t, auto.QueryRow(caller, "SELECT add_item(1)").Scan(onScan(func() {
+		leave()
+		time.Sleep(100 * time.Millisecond) // lets database/sql, which watches caller, get to the rows first
+	})))
+	f.requireUntouched()
+
+	require.NoError(t, auto.QueryRow(f.writing(), "SELECT add_item(1)").Scan(new(int)))
+	assert.Equal(t, []int{1}, f.items())
+}
+
+// onScan is a destination that runs between the reading of a row and the closing of its rows.
+type onScan func()
+
+func (f onScan) Scan(any) error { f(); return nil }

@@ -72,7 +72,8 @@ type Target struct {
 
 	// BareContextErrors says that statements go through a plain *sql.DB. That
 	// answers a context which has ended with its bare error, without calling the
-	// adapter, and may do the same in Rows.Err.
+	// adapter, and may do the same in Rows.Err. So an autocommitted query may
+	// write only if its context cannot end.
 	BareContextErrors bool
 }
 

@@ -24,6 +24,7 @@ type dialect struct {
 	cancelSession string // an operator's way to stop the statement of session %d
 	lockTable     string // keeps even a prepare from the table "migrating"
 	endlessRows   string // a query with far more to send than sockets can hold
+	createAddItem string // makes add_item(id), a function that inserts into items and returns id
 
 	statementLimit string // a query for its own time limit, in milliseconds
 	setting        string // a query for the setting NAME
@@ -55,6 +56,7 @@ var postgresDialect = dialect{
 	cancelSession: "SELECT pg_cancel_backend(%d)",
 	lockTable:     "LOCK TABLE migrating",
 	endlessRows:   "SELECT generate_series(1, 1000000), repeat('x', 30000)",
+	createAddItem: "CREATE FUNCTION add_item(int) RETURNS int LANGUAGE sql AS 'INSERT INTO items VALUES ($1) RETURNING id'",
 
 	statementLimit: "SELECT (extract(epoch FROM current_setting('statement_timeout')::interval) * 1000)::int8",
 	setting:        "SELECT setting FROM pg_settings WHERE name = 'NAME'",
@@ -79,6 +81,7 @@ func mysqlDialect(kind testsupport.Kind) dialect {
 		cancelSession: "KILL QUERY %d",
 		lockTable:     "LOCK TABLES migrating WRITE",
 		endlessRows:   "WITH RECURSIVE s (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM s WHERE i < 1000) SELECT i, REPEAT('x', 60000) FROM s",
+		createAddItem: "CREATE FUNCTION add_item(item int) RETURNS int DETERMINISTIC BEGIN INSERT INTO items VALUES (item); RETURN item; END",
 
 		setting: "SELECT CAST(@@NAME AS CHAR)",
 

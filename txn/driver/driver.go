@@ -40,6 +40,9 @@ type Pool interface {
 	// Conflict reports whether err is a serialization failure or a deadlock.
 	Conflict(err error) bool
 
+	// WriteRefused reports whether err says that the transaction is read-only.
+	WriteRefused(err error) bool
+
 	Keys
 }
 
