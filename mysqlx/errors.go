@@ -8,19 +8,17 @@ import (
 
 // The server's error numbers that the adapter acts on.
 const (
-	errRecordChanged    = 1020 // MariaDB's serialization failure
-	errNoSuchThread     = 1094
-	errKillDenied       = 1095
-	errNoSuchTable      = 1146
-	errLockWaitTimeout  = 1205
-	errDeadlock         = 1213
-	errUnknownStatement = 1243
-	errReadOnlyServer   = 1290
-	errNoSuchSavepoint  = 1305
-	errTooManyPrepared  = 1461
-	errNeedsReprepare   = 1615
-	errReadOnlyTx       = 1792
-	errCommitRefused    = 3101 // group replication's serialization failure
+	errRecordChanged   = 1020 // MariaDB's serialization failure
+	errNoSuchThread    = 1094
+	errKillDenied      = 1095
+	errNoSuchTable     = 1146
+	errLockWaitTimeout = 1205
+	errDeadlock        = 1213
+	errReadOnlyServer  = 1290
+	errNoSuchSavepoint = 1305
+	errTooManyPrepared = 1461
+	errReadOnlyTx      = 1792
+	errCommitRefused   = 3101 // group replication's serialization failure
 )
 
 // number returns the number of the server error in err, or 0.

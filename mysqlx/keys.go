@@ -38,23 +38,26 @@ func (db *DB) CreateKeyTable(ctx context.Context) error {
 	}
 }
 
-// Bytes travel as hexadecimal, which no connection character set alters.
+// hexArg sends bytes as hexadecimal, which no connection character set alters. The
+// letter in front keeps it from looking like a number, which would cost a prepare.
+func hexArg(b []byte) string { return "x" + hex.EncodeToString(b) }
+
 const (
 	// Counting the repeat makes its commit a real write, and the row visible to
 	// it at any isolation level.
 	claimSQL = `INSERT INTO txbound_keys (name, idempotency_key, token, result, created_at)
-VALUES (UNHEX(?), UNHEX(?), UNHEX(?), X'', UTC_TIMESTAMP(6)) ON DUPLICATE KEY UPDATE repeats = repeats + 1`
+VALUES (UNHEX(MID(?, 2)), UNHEX(MID(?, 2)), UNHEX(MID(?, 2)), X'', UTC_TIMESTAMP(6)) ON DUPLICATE KEY UPDATE repeats = repeats + 1`
 
-	whereKey   = ` WHERE name = UNHEX(?) AND idempotency_key = UNHEX(?)`
+	whereKey   = ` WHERE name = UNHEX(MID(?, 2)) AND idempotency_key = UNHEX(MID(?, 2))`
 	readKeySQL = `SELECT token, result FROM txbound_keys` + whereKey + ` FOR UPDATE`
-	storeSQL   = `UPDATE txbound_keys SET result = UNHEX(?)` + whereKey + ` AND token = UNHEX(?)`
+	storeSQL   = `UPDATE txbound_keys SET result = UNHEX(MID(?, 2))` + whereKey + ` AND token = UNHEX(MID(?, 2))`
 	pruneSQL   = `DELETE FROM txbound_keys WHERE created_at < UTC_TIMESTAMP(6) - INTERVAL ? MICROSECOND ORDER BY created_at LIMIT ?`
 )
 
 func (p pool) Claim(ctx context.Context, r driver.Record) (*driver.Record, error) {
-	name, key := hex.EncodeToString(r.Name), hex.EncodeToString(r.Key)
+	name, key := hexArg(r.Name), hexArg(r.Key)
 	// An insert counts as one row and an update as two.
-	if n, err := p.execKeys(ctx, claimSQL, name, key, hex.EncodeToString(r.Token)); err != nil || n == 1 {
+	if n, err := p.execKeys(ctx, claimSQL, name, key, hexArg(r.Token)); err != nil || n == 1 {
 		return nil, err
 	}
 	held := &driver.Record{Name: r.Name, Key: r.Key}
@@ -65,7 +68,7 @@ func (p pool) Claim(ctx context.Context, r driver.Record) (*driver.Record, error
 }
 
 func (p pool) Store(ctx context.Context, r driver.Record) error {
-	n, err := p.execKeys(ctx, storeSQL, hex.EncodeToString(r.Result), hex.EncodeToString(r.Name), hex.EncodeToString(r.Key), hex.EncodeToString(r.Token))
+	n, err := p.execKeys(ctx, storeSQL, hexArg(r.Result), hexArg(r.Name), hexArg(r.Key), hexArg(r.Token))
 	if err == nil && n != 1 {
 		err = errors.New("mysqlx: the key was claimed in another table: undo USE before the callback returns")
 	}

@@ -4,10 +4,9 @@ import (
 	"context"
 	"database/sql/driver"
 	"errors"
-	"hash/maphash"
+	"regexp"
 	"strconv"
 	"strings"
-	"time"
 )
 
 // The plain driver prepares a statement anew for each call. A session keeps its
@@ -30,74 +29,26 @@ func (sv *server) preparedShare() int {
 	return min(max(statements/max(connections, 1)-1, 1), maxPrepared)
 }
 
-// A preparedKey names a kept statement. MySQL gives a parameter the type of an
-// argument that does not fit it, and casts later arguments to that type: after
-// 5, "007" would be stored as 7. So each list of kinds has a statement of its own.
-type preparedKey struct {
-	query string
-	kinds uint64 // a hash
+// A kept is a statement that a session has prepared.
+type kept struct {
+	preparedStmt
+	reusable bool // if not, it is kept only until it can be closed
 }
 
-var kindSeed = maphash.MakeSeed()
+var byParameter = regexp.MustCompile(`by\s*\?`)
 
-func keyOf(query string, args []driver.NamedValue) preparedKey {
-	var h maphash.Hash
-	h.SetSeed(kindSeed)
-	for _, arg := range args {
-		_ = h.WriteByte(kindOf(arg.Value))
-	}
-	return preparedKey{query, h.Sum64()}
+// remembers reports whether the server may keep something from one run of query to
+// the next: the type of a user variable or, on MariaDB, a pattern or the column to sort by.
+func remembers(query string) bool {
+	query = strings.ToLower(query)
+	return strings.Contains(query, "@") || strings.Contains(query, "regexp_") || byParameter.MatchString(query)
 }
-
-func kindOf(v driver.Value) byte {
-	switch v := v.(type) {
-	case int64, bool:
-		return 'i'
-	case uint64:
-		return 'u'
-	case float64:
-		return 'f'
-	case time.Time:
-		return 't'
-	case string:
-		return shapeOf(v)
-	case []byte:
-		return shapeOf(v)
-	}
-	return 0
-}
-
-// shapeOf tells apart the numbers and times that text can spell, since a fraction
-// or a time of day widens a parameter too. Other text has the kind of NULL, 0.
-func shapeOf[T string | []byte](text T) (shape byte) {
-	const marks, mostDigits, longest = "-+ .:eE", 18, 67 // of a BIGINT for sure; of a DECIMAL
-	if len(text) > longest {
-		return 0
-	}
-	for i := range len(text) {
-		if c := text[i]; c < '0' || c > '9' {
-			mark := strings.IndexByte(marks, c)
-			if mark < 0 || i == 0 && c > '.' {
-				return 0
-			}
-			shape |= 0x80 | 1<<mark
-		}
-	}
-	if shape == 0 && len(text) > mostDigits {
-		return 0x80
-	}
-	return shape
-}
-
-// reusable reports whether a kept statement may serve. Preparing also fixes the
-// type of each user variable in the text.
-func reusable(query string) bool { return !strings.Contains(query, "@") }
 
 // prepare prepares text, and keeps it under key.
-func (s *session) prepare(ctx context.Context, key preparedKey, text string) (preparedStmt, error) {
+func (s *session) prepare(ctx context.Context, key preparedKey, text string) (stmt kept, err error) {
 	s.prepared.Remove(key) // which closes it, as replacing it would not
-	stmt, err := s.prepareAnew(ctx, text)
-	if err == nil {
+	if stmt.preparedStmt, err = s.prepareAnew(ctx, text); err == nil {
+		stmt.reusable = !key.convertible && !remembers(key.query)
 		s.prepared.Add(key, stmt)
 	}
 	return stmt, err

@@ -33,7 +33,7 @@ type session struct {
 	server   server
 	dialect  sqlscan.Dialect
 	misread  bool // quotes may end elsewhere than the scanner thinks
-	prepared *simplelru.LRU[preparedKey, preparedStmt]
+	prepared *simplelru.LRU[preparedKey, kept]
 
 	// What statements have outdated since the last catchUp.
 	stalePrepared, staleMode bool
@@ -64,7 +64,7 @@ func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
 	s := &session{driverConn: inner, killer: c.killer, token: "txbound_" + rand.Text()}
 	s.life, s.end = context.WithCancel(context.Background())
 	if err = s.inspect(ctx); err == nil {
-		s.prepared, err = simplelru.NewLRU(s.server.preparedShare(), func(_ preparedKey, stmt preparedStmt) { _ = stmt.Close() })
+		s.prepared, err = simplelru.NewLRU(s.server.preparedShare(), func(_ preparedKey, stmt kept) { _ = stmt.Close() })
 	}
 	if err == nil && s.killer != nil {
 		err = s.lock(ctx)

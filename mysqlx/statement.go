@@ -29,9 +29,9 @@ func send[R any](c *conn, st *txn.Statement, query string, args []driver.NamedVa
 	if err != nil {
 		return result, err
 	}
-	ctx, key := c.bind(st.Context()), keyOf(query, args)
-	stmt, ok := c.prepared.Get(key)
-	if !ok || !reusable(query) {
+	ctx, key := c.bind(st.Context()), c.server.keyOf(query, args)
+	stmt, _ := c.prepared.Get(key)
+	if !stmt.reusable {
 		if result, err = asText(c.driverConn, ctx, prefix+query, args); !errors.Is(err, driver.ErrSkip) {
 			return result, err
 		}
@@ -39,11 +39,8 @@ func send[R any](c *conn, st *txn.Statement, query string, args []driver.NamedVa
 			return result, err
 		}
 	}
-	result, err = asPrepared(stmt, ctx, args)
-	if err != nil {
-		if n := number(err); n == errNeedsReprepare || n == errUnknownStatement {
-			c.prepared.Remove(key)
-		}
+	if result, err = asPrepared(stmt.preparedStmt, ctx, args); err != nil {
+		c.prepared.Remove(key) // the error may come from what it has kept
 	}
 	return result, err
 }

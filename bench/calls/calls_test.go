@@ -60,6 +60,14 @@ func BenchmarkExec(b *testing.B) {
 	onAdapters(b, 1, func(b *testing.B, p *pair) { p.compare(b, repeated(p.insert()), 1, 1000, 10_000) })
 }
 
+// On MySQL, text that spells a number needs a prepare for each call.
+func BenchmarkExecNumberAsText(b *testing.B) {
+	onAdapters(b, 1, func(b *testing.B, p *pair) {
+		query := p.insertSQL()
+		p.compare(b, repeated(func(ctx context.Context, h handle) error { return h.exec(ctx, query, "1") }), 1, 1000)
+	})
+}
+
 func BenchmarkQueryRow(b *testing.B) {
 	onAdapters(b, 1, func(b *testing.B, p *pair) { p.compare(b, repeated(p.queryRow()), 1, 1000) })
 }
