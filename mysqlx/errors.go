@@ -21,6 +21,10 @@ const (
 	errCommitRefused   = 3101 // group replication's serialization failure
 )
 
+// errMayWrite stands in for errReadOnlyTx where an autocommitted query must not
+// write. A procedure could handle that error, or start a transaction that may write.
+var errMayWrite = errors.New("mysqlx: a procedure or compound statement counts as a write")
+
 // number returns the number of the server error in err, or 0.
 func number(err error) uint16 {
 	if myErr, ok := errors.AsType[*mysql.MySQLError](err); ok {

@@ -38,7 +38,7 @@ func (db *DB) CreateKeyTable(ctx context.Context) error {
 	}
 }
 
-// hexArg sends bytes as hexadecimal, which no connection character set alters. The
+// hexArg sends bytes as hexadecimal, which ASCII-based character sets leave alone. The
 // letter in front keeps it from looking like a number, which would cost a prepare.
 func hexArg(b []byte) string { return "x" + hex.EncodeToString(b) }
 

@@ -2,6 +2,7 @@ package mysqlx
 
 import (
 	"context"
+	"errors"
 	"math"
 
 	"github.com/txbound/txbound/txn/driver"
@@ -35,4 +36,6 @@ func (p pool) Free() int {
 
 func (pool) Conflict(err error) bool { return isConflict(err) }
 
-func (pool) WriteRefused(err error) bool { return number(err) == errReadOnlyTx }
+func (pool) WriteRefused(err error) bool {
+	return number(err) == errReadOnlyTx || errors.Is(err, errMayWrite)
+}

@@ -57,6 +57,9 @@ func (c *conn) ready(st *txn.Statement, query string) (prefix string, err error)
 		return "", err
 	}
 	info.Opaque = info.Opaque || c.misread && strings.Contains(query, ";")
+	if info.Opaque && st.Alone() && c.tx.ReadOnly {
+		return "", errMayWrite
+	}
 	if err := c.limit(ctx, st.Deadline(), query); err != nil {
 		return "", err
 	}
