@@ -99,8 +99,9 @@ func (s *Server) stopPostgres() {
 	}
 }
 
-// cheapenLogin stores the password with one round of hashing in place of 4096,
-// which under the race detector would be most of a short test's time.
+// cheapenLogin stores the password with one round of hashing in place of 4096.
+// Under the race detector those would be most of a short test's time, and would
+// starve a test that reconnects often. It waits for no standby that Settings name.
 func (s *Server) cheapenLogin(ctx context.Context) error {
 	mac := func(key []byte, message string) []byte {
 		h := hmac.New(sha256.New, key)
@@ -112,7 +113,8 @@ func (s *Server) cheapenLogin(ctx context.Context) error {
 	stored := sha256.Sum256(mac(salted, "Client Key"))
 	encode := base64.StdEncoding.EncodeToString
 	return s.endpoint.withAdmin(func(db *sql.DB) error {
-		_, err := db.ExecContext(ctx, fmt.Sprintf("ALTER ROLE CURRENT_USER PASSWORD 'SCRAM-SHA-256$1:%s$%s:%s'",
+		_, err := db.ExecContext(ctx, fmt.Sprintf(`SET LOCAL synchronous_commit = local;
+			ALTER ROLE CURRENT_USER PASSWORD 'SCRAM-SHA-256$1:%s$%s:%s'`,
 			encode([]byte(salt)), encode(stored[:]), encode(mac(salted, "Server Key"))))
 		return err
 	})

@@ -70,10 +70,23 @@ func Start(ctx context.Context, kind Kind, opts Options) (*Server, error) {
 	return s, nil
 }
 
-// Private is [Start] for a test: the server is stopped at its cleanup.
+// startForTests leaves real logins to [Start], whose callers may be timing them.
+func startForTests(ctx context.Context, kind Kind, opts Options) (*Server, error) {
+	s, err := Start(ctx, kind, opts)
+	if err != nil || !kind.IsPostgres() {
+		return s, err
+	}
+	if err := s.cheapenLogin(ctx); err != nil {
+		return nil, errors.Join(fmt.Errorf("testsupport: start %v: %w", kind, err), s.Stop())
+	}
+	return s, nil
+}
+
+// Private is [Start] for a test: the server is stopped at its cleanup, and a
+// PostgreSQL login takes one round of hashing.
 func Private(t testing.TB, kind Kind, opts Options) *Server {
 	t.Helper()
-	s, err := Start(context.Background(), kind, opts)
+	s, err := startForTests(context.Background(), kind, opts)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, s.Stop()) })
 	return s
@@ -109,14 +122,9 @@ func startShared(ctx context.Context, kind Kind) (*Server, error) {
 	if kind.IsPostgres() {
 		opts.Settings = map[string]string{"deadlock_timeout": "50ms", "jit": "off"}
 	}
-	s, err := Start(ctx, kind, opts)
+	s, err := startForTests(ctx, kind, opts)
 	if err != nil {
 		return nil, err
-	}
-	if kind.IsPostgres() {
-		if err := s.cheapenLogin(ctx); err != nil {
-			return nil, errors.Join(fmt.Errorf("testsupport: start %v: %w", kind, err), s.Stop())
-		}
 	}
 	s.shared = true
 	return s, nil

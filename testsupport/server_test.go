@@ -91,6 +91,15 @@ func TestDurableServerFlushes(t *testing.T) {
 	assert.Equal(t, 1, db.Int(t, "SELECT current_setting('fsync')::bool::int"))
 }
 
+// At 4096 rounds under the race detector, reconnecting can take all of a busy
+// machine, so that units time out and lose yet more connections.
+func TestLoginsInTestsAreCheap(t *testing.T) {
+	t.Parallel()
+	server := testsupport.Private(t, testsupport.AnyPostgres, testsupport.Options{})
+	assert.Equal(t, 1, server.Fresh(t).Int(t,
+		`SELECT substring(rolpassword FROM '^SCRAM-SHA-256\$(\d+):')::int FROM pg_authid WHERE rolname = current_user`))
+}
+
 func TestServerGoesWithAKilledProcess(t *testing.T) {
 	const childVar = "TESTSUPPORT_CHILD"
 	onEachKind(t, func(t *testing.T, kind testsupport.Kind) {
