@@ -160,6 +160,12 @@ func (s *Server) Stop() error {
 
 // Crash kills every process of the server with SIGKILL and waits until they are
 // gone. The data stays for [Server.Restart]. Both need installed binaries.
+//
+// Rarely, MariaDB 10.11 killed amid concurrent writes cannot restart: it writes
+// the last block of its redo log while sessions append to it, which can lose the
+// end marker, and recovery then replays stale records. A log in /dev/shm is
+// mapped, not written, and is safe. It goes there if [Options.Durable] is off
+// and 4 GiB are free.
 func (s *Server) Crash() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -50,7 +50,8 @@ func (c *customer) insist(db till, key string, after func()) {
 
 func TestEachPaymentIsAppliedOnceAcrossACrash(t *testing.T) {
 	onEach(t, testsupport.Kinds(), func(t *testing.T, kind testsupport.Kind) {
-		server := testsupport.Private(t, kind, testsupport.Options{Durable: true})
+		// MariaDB may not recover from its own log on disk: see [testsupport.Server.Crash].
+		server := testsupport.Private(t, kind, testsupport.Options{Durable: kind != testsupport.MariaDB1011})
 		d := server.Fresh(t)
 		d.Exec(t, createLedger)
 		proxy := d.Proxy(t)
