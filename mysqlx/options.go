@@ -4,10 +4,10 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
-	"net/url"
-	"strings"
 
 	"github.com/go-sql-driver/mysql"
+
+	"github.com/txbound/txbound/internal/mysqlurl"
 )
 
 // An Option changes how [Open] and [New] set up a DB.
@@ -76,30 +76,9 @@ func WithoutKill() Option {
 }
 
 func connectorFor(dsn string) (driver.Connector, error) {
-	cfg, err := parseDSN(strings.TrimSpace(dsn))
+	cfg, err := mysqlurl.Parse(dsn)
 	if err != nil {
 		return nil, fmt.Errorf("mysqlx: %w", err)
 	}
 	return mysql.NewConnector(cfg)
-}
-
-func parseDSN(dsn string) (*mysql.Config, error) {
-	scheme, _, _ := strings.Cut(dsn, "://")
-	if !strings.EqualFold(scheme, "mysql") && !strings.EqualFold(scheme, "mariadb") {
-		return mysql.ParseDSN(dsn)
-	}
-	u, err := url.Parse(dsn)
-	if isURL := err == nil && !strings.Contains(u.Host, "("); !isURL {
-		if strings.Contains(dsn, "@tcp(") || strings.Contains(dsn, "@unix(") { // as migration tools write it
-			return mysql.ParseDSN(dsn[len(scheme)+len("://"):])
-		}
-		return nil, errors.New("invalid URL: percent-encode any special character in the password") // err would quote it
-	}
-	cfg, err := mysql.ParseDSN("tcp(" + u.Host + ")/?" + strings.ReplaceAll(u.RawQuery, "/", "%2F"))
-	if err != nil {
-		return nil, err
-	}
-	cfg.User, cfg.DBName = u.User.Username(), strings.TrimPrefix(u.Path, "/")
-	cfg.Passwd, _ = u.User.Password()
-	return cfg, nil
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"database/sql"
 	"maps"
-	"net"
 	"net/url"
 	"path/filepath"
 	"strings"
@@ -14,6 +13,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/txbound/txbound/internal/mysqlurl"
 )
 
 // adminName marks the sessions of this package, so that counts can leave them out.
@@ -45,12 +46,7 @@ func parseEndpoint(kind Kind, dsn string) (endpoint, error) {
 		_, addr := pgconn.NetworkAddress(cfg.Host, cfg.Port)
 		return endpoint{kind, addr, cfg.User, cfg.Password, cmp.Or(cfg.Database, "postgres")}, nil
 	}
-	if u, err := url.Parse(dsn); err == nil && u.Host != "" && (u.Scheme == "mysql" || u.Scheme == "mariadb") {
-		password, _ := u.User.Password()
-		addr := net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "3306"))
-		return endpoint{kind, addr, u.User.Username(), password, strings.TrimPrefix(u.Path, "/")}, nil
-	}
-	cfg, err := mysql.ParseDSN(dsn)
+	cfg, err := mysqlurl.Parse(dsn)
 	if err != nil {
 		return endpoint{}, err
 	}
