@@ -3,27 +3,27 @@ package mysqlx
 import (
 	"context"
 	"database/sql"
-	sqldriver "database/sql/driver"
+	"database/sql/driver"
 	"errors"
 	"math"
 	"regexp"
 	"sync"
 	"time"
 
-	"github.com/txbound/txbound/txn/driver"
+	"github.com/txbound/txbound/txn/engine"
 )
 
-// A conn implements driver.Conn, for one transaction on a session.
+// A conn implements engine.Conn, for one transaction on a session.
 type conn struct {
 	*session
 	held *sql.Conn
-	tx   driver.Tx
+	tx   engine.Tx
 
 	begun bool // the session may differ from how it was lent
 	probe probe
 	bound *bound // the latest
 	ended sync.Once
-	stamp driver.Stamp // of the statement limits
+	stamp engine.Stamp // of the statement limits
 }
 
 // bound is a context with a statement's values and a session's life.
@@ -57,7 +57,7 @@ func (c *conn) maxLimitAge() time.Duration {
 	case c.killer != nil: // they are only a backstop
 		return 100 * time.Millisecond
 	}
-	return driver.MaxLimitAge
+	return engine.MaxLimitAge
 }
 
 // readsDiagnostics matches SQL that asks about the statement before it, which
@@ -68,7 +68,7 @@ var readsDiagnostics = regexp.MustCompile(`(?i)(row_count|found_rows)\s*\(|(show
 func (c *conn) limit(ctx context.Context, deadline time.Time, query string) error {
 	now := time.Now()
 	if !c.begun {
-		c.begun, c.stamp = true, driver.Stamp{Deadline: deadline, At: now}
+		c.begun, c.stamp = true, engine.Stamp{Deadline: deadline, At: now}
 		return c.run(ctx, c.server.beginSQL(c.tx, deadline, now))
 	}
 	if c.stamp.Fresh(deadline, now, c.maxLimitAge()) || !deadline.After(c.stamp.Deadline) && readsDiagnostics.MatchString(query) {
@@ -77,12 +77,12 @@ func (c *conn) limit(ctx context.Context, deadline time.Time, query string) erro
 	c.forgetLimits() // should this fail
 	err := c.run(ctx, c.server.limitSQL(deadline.Sub(now)))
 	if err == nil {
-		c.stamp = driver.Stamp{Deadline: deadline, At: now}
+		c.stamp = engine.Stamp{Deadline: deadline, At: now}
 	}
 	return err
 }
 
-func (c *conn) forgetLimits() { c.stamp = driver.Stamp{} }
+func (c *conn) forgetLimits() { c.stamp = engine.Stamp{} }
 
 func (c *conn) Finish(ctx context.Context, err error) error {
 	return c.checkProbe(ctx, c.explain(err))
@@ -135,7 +135,7 @@ func (c *conn) Commit(ctx context.Context) (known bool, err error) {
 	}
 	// Any other error, an operator's KILL for one, may have come after the commit.
 	n := number(err)
-	return isConflict(err) || n == errLockWaitTimeout || n == errReadOnlyServer || errors.Is(err, sqldriver.ErrBadConn), err
+	return isConflict(err) || n == errLockWaitTimeout || n == errReadOnlyServer || errors.Is(err, driver.ErrBadConn), err
 }
 
 func (c *conn) restore(ctx context.Context, sql string) (err error) {

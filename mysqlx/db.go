@@ -15,6 +15,7 @@ import (
 
 	"github.com/txbound/txbound/internal/sqlguard"
 	"github.com/txbound/txbound/txn"
+	"github.com/txbound/txbound/txn/engine"
 )
 
 // A DB runs units on a pool. It is safe for concurrent use; each unit runs one
@@ -25,7 +26,7 @@ import (
 type DB struct {
 	pool   *sql.DB
 	killer *killer // nil with WithoutKill
-	engine *txn.Engine
+	engine *engine.Engine
 	guard  *sqlguard.Guard
 }
 
@@ -51,7 +52,7 @@ func New(c driver.Connector, cfg txn.Config, options ...Option) (*DB, error) {
 		return nil, err
 	}
 	db := new(DB)
-	if db.engine, err = txn.NewEngine(pool{db}, cfg); err != nil {
+	if db.engine, err = engine.New(pool{db}, cfg); err != nil {
 		return nil, err
 	}
 	if s.kill != nil {

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/txbound/txbound/txn/driver"
+	"github.com/txbound/txbound/txn/engine"
 )
 
 // KeyTableSQL creates the table behind txn.Once, for use in a migration tool.
@@ -54,20 +54,20 @@ VALUES (UNHEX(MID(?, 2)), UNHEX(MID(?, 2)), UNHEX(MID(?, 2)), X'', UTC_TIMESTAMP
 	pruneSQL   = `DELETE FROM txbound_keys WHERE created_at < UTC_TIMESTAMP(6) - INTERVAL ? MICROSECOND ORDER BY created_at LIMIT ?`
 )
 
-func (p pool) Claim(ctx context.Context, r driver.Record) (*driver.Record, error) {
+func (p pool) Claim(ctx context.Context, r engine.Record) (*engine.Record, error) {
 	name, key := hexArg(r.Name), hexArg(r.Key)
 	// An insert counts as one row and an update as two.
 	if n, err := p.execKeys(ctx, claimSQL, name, key, hexArg(r.Token)); err != nil || n == 1 {
 		return nil, err
 	}
-	held := &driver.Record{Name: r.Name, Key: r.Key}
+	held := &engine.Record{Name: r.Name, Key: r.Key}
 	if err := p.db.QueryRowContext(ctx, readKeySQL, name, key).Scan(&held.Token, &held.Result); err != nil {
 		return nil, err
 	}
 	return held, nil
 }
 
-func (p pool) Store(ctx context.Context, r driver.Record) error {
+func (p pool) Store(ctx context.Context, r engine.Record) error {
 	n, err := p.execKeys(ctx, storeSQL, hexArg(r.Result), hexArg(r.Name), hexArg(r.Key), hexArg(r.Token))
 	if err == nil && n != 1 {
 		err = errors.New("mysqlx: the key was claimed in another table: undo USE before the callback returns")
@@ -82,7 +82,7 @@ func (p pool) Prune(ctx context.Context, age time.Duration, limit int) (int64, e
 func (p pool) execKeys(ctx context.Context, query string, args ...any) (int64, error) {
 	result, err := p.db.ExecContext(ctx, query, args...)
 	if number(err) == errNoSuchTable {
-		err = fmt.Errorf("%w: %w", driver.ErrNoKeyTable, err)
+		err = fmt.Errorf("%w: %w", engine.ErrNoKeyTable, err)
 	}
 	if err != nil {
 		return 0, err

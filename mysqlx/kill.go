@@ -3,13 +3,13 @@ package mysqlx
 import (
 	"context"
 	"database/sql"
-	sqldriver "database/sql/driver"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"sync"
 	"time"
 
-	"github.com/txbound/txbound/txn/driver"
+	"github.com/txbound/txbound/txn/engine"
 )
 
 // A killer stops statements from a small pool of its own, so that it works when
@@ -28,9 +28,9 @@ type killer struct {
 
 const sideConns = 2
 
-func newKiller(c sqldriver.Connector) *killer {
+func newKiller(c driver.Connector) *killer {
 	// The embedding hides any Close method: the connector is not ours to close.
-	k := &killer{side: sql.OpenDB(struct{ sqldriver.Connector }{c})}
+	k := &killer{side: sql.OpenDB(struct{ driver.Connector }{c})}
 	k.side.SetMaxOpenConns(sideConns)
 	k.side.SetMaxIdleConns(sideConns)
 	return k
@@ -63,12 +63,12 @@ func (k *killer) killQuery(ctx context.Context, token string) error {
 			"give mysqlx.WithKillDSN an account with CONNECTION_ADMIN: %w", err)
 	case n == errNoSuchThread:
 		// Behind a load balancer, a new side connection may reach the right server.
-		_ = side.Raw(func(any) error { return sqldriver.ErrBadConn })
+		_ = side.Raw(func(any) error { return driver.ErrBadConn })
 		return fmt.Errorf("KILL did not find the connection, which has ended or is on another server: %w", err)
-	case n != 0 || errors.Is(err, sqldriver.ErrBadConn):
+	case n != 0 || errors.Is(err, driver.ErrBadConn):
 		return fmt.Errorf("sending KILL: %w", err)
 	}
-	return fmt.Errorf("%w: %w", driver.ErrCancelInDoubt, err)
+	return fmt.Errorf("%w: %w", engine.ErrCancelInDoubt, err)
 }
 
 // killConnection ends the session that holds token, in the background. If it

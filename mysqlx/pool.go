@@ -5,13 +5,13 @@ import (
 	"errors"
 	"math"
 
-	"github.com/txbound/txbound/txn/driver"
+	"github.com/txbound/txbound/txn/engine"
 )
 
-// pool implements driver.Pool.
+// pool implements engine.Pool.
 type pool struct{ db *DB }
 
-func (p pool) Acquire(ctx context.Context, tx driver.Tx) (driver.Conn, error) {
+func (p pool) Acquire(ctx context.Context, tx engine.Tx) (engine.Conn, error) {
 	held, err := p.db.pool.Conn(ctx)
 	if err != nil {
 		return nil, err

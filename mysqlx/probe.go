@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"regexp"
 
-	"github.com/txbound/txbound/txn/driver"
+	"github.com/txbound/txbound/txn"
 )
 
 // A probe finds out whether a statement whose text tells nothing, such as CALL,
@@ -62,7 +62,7 @@ func (c *conn) checkProbe(ctx context.Context, err error) error {
 func (c *conn) settleProbe(ctx context.Context) error {
 	if c.probe.set = c.probe.set && c.probe.commits; c.probe.set {
 		if _, err := c.readProbe(ctx); err != nil {
-			return fmt.Errorf("%w: a statement that can commit was cut off before that could be checked (%s)", driver.ErrPartialCommit, err.Error())
+			return fmt.Errorf("%w: a statement that can commit was cut off before that could be checked (%s)", txn.ErrPartialCommit, err.Error())
 		}
 	}
 	return c.probe.partial
@@ -80,7 +80,7 @@ func (c *conn) readProbe(ctx context.Context) (gone bool, err error) {
 		return true, err
 	}
 	if p.set = false; !rolledBack {
-		p.partial = fmt.Errorf("%w: a statement committed the transaction, as COMMIT or DDL in a procedure does", driver.ErrPartialCommit)
+		p.partial = fmt.Errorf("%w: a statement committed the transaction, as COMMIT or DDL in a procedure does", txn.ErrPartialCommit)
 	}
 	return true, nil
 }

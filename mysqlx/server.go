@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/txbound/txbound/internal/sqlscan"
-	"github.com/txbound/txbound/txn/driver"
+	"github.com/txbound/txbound/txn/engine"
 )
 
 // A server is what a session was like when it connected, and the SQL that
@@ -76,7 +76,7 @@ func (s *session) inspect(ctx context.Context) error {
 	sv.backstops = append(sv.backstops, idle)
 	sv.restore += ", @txbound_deadline=NULL"
 	// The server works this out at each run, so one prepared text serves any budget.
-	left := fmt.Sprintf("GREATEST(@txbound_deadline-@@timestamp, %g)", driver.MinLimit.Seconds())
+	left := fmt.Sprintf("GREATEST(@txbound_deadline-@@timestamp, %g)", engine.MinLimit.Seconds())
 	if own, _ := strconv.ParseFloat(vars["max_statement_time"], 64); own > 0 {
 		left = fmt.Sprintf("LEAST(%s, %f)", left, own)
 	}
@@ -111,7 +111,7 @@ func assign(b *strings.Builder, limits []limit, d time.Duration) {
 	for _, l := range limits {
 		var digits [20]byte
 		write(b, ", ", l.name, "=")
-		b.Write(strconv.AppendInt(digits[:0], driver.Limit(d, l.unit, l.ceiling), 10))
+		b.Write(strconv.AppendInt(digits[:0], engine.Limit(d, l.unit, l.ceiling), 10))
 	}
 }
 
@@ -139,7 +139,7 @@ func (sv *server) limitSQL(left time.Duration) string {
 }
 
 // beginSQL starts tx and sets its limits, in one statement.
-func (sv *server) beginSQL(tx driver.Tx, deadline, now time.Time) string {
+func (sv *server) beginSQL(tx engine.Tx, deadline, now time.Time) string {
 	var b strings.Builder
 	b.Grow(512)
 	write(&b, when(sv.mariadb, "BEGIN NOT ATOMIC "), "SET ", sv.begin)
@@ -164,7 +164,7 @@ const (
 // endSQL ends tx with verb and restores the session. MySQL needs a second
 // statement for that, to be sent only if the first succeeds, because turning
 // autocommit on commits.
-func (sv *server) endSQL(verb string, tx driver.Tx) (end, restore string) {
+func (sv *server) endSQL(verb string, tx engine.Tx) (end, restore string) {
 	if sv.mariadb {
 		return "BEGIN NOT ATOMIC " + verb + "; " + sv.restore + "; END", ""
 	}
@@ -172,7 +172,7 @@ func (sv *server) endSQL(verb string, tx driver.Tx) (end, restore string) {
 }
 
 // characteristics assigns those of MySQL's transaction variables that tx sets.
-func characteristics(tx driver.Tx, isolation, readOnly string) (text string) {
+func characteristics(tx engine.Tx, isolation, readOnly string) (text string) {
 	if tx.Isolation != sql.LevelDefault {
 		text += ", transaction_isolation='" + isolation + "'"
 	}

@@ -6,22 +6,22 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/txbound/txbound/txn"
+	"github.com/txbound/txbound/txn/engine"
 )
 
 // ExecStatement implements sqlguard.Conn.
-func (c *conn) ExecStatement(st *txn.Statement, query string, args []driver.NamedValue) (driver.Result, error) {
+func (c *conn) ExecStatement(st *engine.Statement, query string, args []driver.NamedValue) (driver.Result, error) {
 	return send(c, st, query, args, driverConn.ExecContext, preparedStmt.ExecContext)
 }
 
 // QueryStatement implements sqlguard.Conn.
-func (c *conn) QueryStatement(st *txn.Statement, query string, args []driver.NamedValue) (driver.Rows, error) {
+func (c *conn) QueryStatement(st *engine.Statement, query string, args []driver.NamedValue) (driver.Rows, error) {
 	return send(c, st, query, args, driverConn.QueryContext, preparedStmt.QueryContext)
 }
 
 // send runs query the way database/sql would, as text if the driver will and
 // else prepared, but keeps the prepared statement for next time.
-func send[R any](c *conn, st *txn.Statement, query string, args []driver.NamedValue,
+func send[R any](c *conn, st *engine.Statement, query string, args []driver.NamedValue,
 	asText func(driverConn, context.Context, string, []driver.NamedValue) (R, error),
 	asPrepared func(preparedStmt, context.Context, []driver.NamedValue) (R, error),
 ) (result R, err error) {
@@ -47,7 +47,7 @@ func send[R any](c *conn, st *txn.Statement, query string, args []driver.NamedVa
 
 // ready refuses query or gets the connection ready for it. It returns what must
 // be put in front of it.
-func (c *conn) ready(st *txn.Statement, query string) (prefix string, err error) {
+func (c *conn) ready(st *engine.Statement, query string) (prefix string, err error) {
 	ctx := st.Context()
 	if err := c.catchUp(ctx); err != nil {
 		return "", err
@@ -57,7 +57,7 @@ func (c *conn) ready(st *txn.Statement, query string) (prefix string, err error)
 		return "", err
 	}
 	info.Opaque = info.Opaque || c.misread && strings.Contains(query, ";")
-	if info.Opaque && st.Alone() && c.tx.ReadOnly {
+	if info.Opaque && st.Autocommit() && c.tx.ReadOnly {
 		return "", errMayWrite
 	}
 	if err := c.limit(ctx, st.Deadline(), query); err != nil {

@@ -8,7 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/txbound/txbound/txn"
+	"github.com/txbound/txbound/txn/engine"
 )
 
 // SendBatch is [pgx.Conn.SendBatch] in the unit that ctx carries. The batch is
@@ -16,7 +16,7 @@ import (
 // closed any other is [txn.ErrBusy].
 func (db *DB) SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults {
 	r := new(batch)
-	r.st, r.err = db.engine.Do(ctx, func(st *txn.Statement) error {
+	r.st, r.err = db.engine.Do(ctx, func(st *engine.Statement) error {
 		if b == nil {
 			return errors.New("pgxtx: the batch is nil")
 		}
@@ -56,8 +56,8 @@ func (db *DB) SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults {
 
 // batch implements pgx.BatchResults.
 type batch struct {
-	st           *txn.Statement // nil if it was never sent
-	err          error          // why not
+	st           *engine.Statement // nil if it was never sent
+	err          error             // why not
 	queries      []*pgx.QueuedQuery
 	callbacksEnd int64 // the results from here on have none
 	bare         pgx.Batch

@@ -11,7 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
-	"github.com/txbound/txbound/txn/driver"
+	"github.com/txbound/txbound/txn/engine"
 )
 
 // Cancel sends a cancel request and waits for the server to close its
@@ -29,7 +29,7 @@ func (c *conn) Cancel(ctx context.Context) error {
 		}
 		hidden = "a client certificate that is not in TLSConfig.Certificates"
 	}
-	return errors.Join(fmt.Errorf("%w: pgx does not share %s", driver.ErrCancelInDoubt, hidden), c.pg.CancelRequest(ctx))
+	return errors.Join(fmt.Errorf("%w: pgx does not share %s", engine.ErrCancelInDoubt, hidden), c.pg.CancelRequest(ctx))
 }
 
 // requestCancel also reports whether the server asked for a client certificate
@@ -68,7 +68,7 @@ func (c *conn) requestCancel(ctx context.Context) (wantsCertificate bool, err er
 	}
 	// The server may skip TLS's farewell.
 	if err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
-		return wantsCertificate, fmt.Errorf("%w: %w", driver.ErrCancelInDoubt, err)
+		return wantsCertificate, fmt.Errorf("%w: %w", engine.ErrCancelInDoubt, err)
 	}
 	return false, nil
 }

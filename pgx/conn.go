@@ -2,7 +2,7 @@ package pgxtx
 
 import (
 	"context"
-	sqldriver "database/sql/driver"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"time"
@@ -13,10 +13,10 @@ import (
 
 	"github.com/txbound/txbound/internal/sqlscan"
 	"github.com/txbound/txbound/txn"
-	"github.com/txbound/txbound/txn/driver"
+	"github.com/txbound/txbound/txn/engine"
 )
 
-// A conn implements driver.Conn. It lasts as long as the physical connection.
+// A conn implements engine.Conn. It lasts as long as the physical connection.
 type conn struct {
 	pgx    *pgx.Conn
 	pg     *pgconn.PgConn
@@ -35,7 +35,7 @@ type conn struct {
 // A lease is the part of a conn that each transaction starts afresh.
 type lease struct {
 	std       *stdlib.Conn
-	tx        driver.Tx
+	tx        engine.Tx
 	begun     bool      // the server has run BEGIN
 	dirty     bool      // a flight has gone out since the server last told one that it was idle
 	beganAt   time.Time // no later than the server's transaction_timestamp()
@@ -43,17 +43,17 @@ type lease struct {
 	riding    bool      // the flight is with the wire
 
 	scanned, firstIsPlain     bool // of the transaction's statements
-	statementLimit, lockLimit driver.Stamp
+	statementLimit, lockLimit engine.Stamp
 }
 
 func newConn(c *pgx.Conn) *conn {
 	return &conn{pgx: c, pg: c.PgConn(), config: c.Config(), wire: wireOf(c.PgConn())}
 }
 
-func connOf(st *txn.Statement) *conn { return st.Conn().(*conn) }
+func connOf(st *engine.Statement) *conn { return st.Conn().(*conn) }
 
 // ready returns st's connection, set for pgx to send sql on it.
-func ready(st *txn.Statement, sql string) (*conn, error) {
+func ready(st *engine.Statement, sql string) (*conn, error) {
 	c := connOf(st)
 	info, err := c.scan(sql)
 	if err != nil {
@@ -86,7 +86,7 @@ func (c *conn) Finish(ctx context.Context, err error) error {
 	if answered := !skipped && !c.pg.IsClosed() && !c.pg.IsBusy(); answered && c.begun && c.pg.TxStatus() == idle {
 		// The text showed nothing, so it came from a QueryRewriter or a name.
 		c.begun = false
-		return fmt.Errorf("%w: a statement ended the transaction", driver.ErrPartialCommit)
+		return fmt.Errorf("%w: a statement ended the transaction", txn.ErrPartialCommit)
 	}
 	return err
 }
@@ -184,7 +184,7 @@ func (c *conn) Release(reuse bool) (kept bool) {
 }
 
 // ExecStatement implements sqlguard.Conn.
-func (c *conn) ExecStatement(st *txn.Statement, sql string, args []sqldriver.NamedValue) (sqldriver.Result, error) {
+func (c *conn) ExecStatement(st *engine.Statement, sql string, args []driver.NamedValue) (driver.Result, error) {
 	if _, err := ready(st, sql); err != nil {
 		return nil, err
 	}
@@ -192,7 +192,7 @@ func (c *conn) ExecStatement(st *txn.Statement, sql string, args []sqldriver.Nam
 }
 
 // QueryStatement implements sqlguard.Conn.
-func (c *conn) QueryStatement(st *txn.Statement, sql string, args []sqldriver.NamedValue) (sqldriver.Rows, error) {
+func (c *conn) QueryStatement(st *engine.Statement, sql string, args []driver.NamedValue) (driver.Rows, error) {
 	if _, err := ready(st, sql); err != nil {
 		return nil, err
 	}
@@ -200,4 +200,4 @@ func (c *conn) QueryStatement(st *txn.Statement, sql string, args []sqldriver.Na
 }
 
 // CheckNamedValue implements sqlguard.Conn.
-func (c *conn) CheckNamedValue(v *sqldriver.NamedValue) error { return c.std.CheckNamedValue(v) }
+func (c *conn) CheckNamedValue(v *driver.NamedValue) error { return c.std.CheckNamedValue(v) }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/txbound/txbound/txn"
+	"github.com/txbound/txbound/txn/engine"
 )
 
 // CopyFrom is [pgx.Conn.CopyFrom] in the unit that ctx carries. If the unit is
@@ -14,7 +14,7 @@ import (
 // connection, and CopyFrom returns when source does.
 func (db *DB) CopyFrom(ctx context.Context, table pgx.Identifier, columns []string, source pgx.CopyFromSource) (int64, error) {
 	var n int64
-	_, err := db.engine.Do(ctx, func(st *txn.Statement) (err error) {
+	_, err := db.engine.Do(ctx, func(st *engine.Statement) (err error) {
 		if source == nil {
 			return errors.New("pgxtx: the copy source is nil")
 		}
@@ -34,7 +34,7 @@ func (db *DB) CopyFrom(ctx context.Context, table pgx.Identifier, columns []stri
 // A copySource ends a copy when its statement is stopped. pgx calls it on a
 // goroutine of its own.
 type copySource struct {
-	st     *txn.Statement
+	st     *engine.Statement
 	source pgx.CopyFromSource
 
 	values    []any
@@ -46,8 +46,8 @@ func (s *copySource) Next() bool {
 	if s.stopped = s.st.Interrupted(); s.stopped != nil {
 		return false
 	}
-	s.st.Outside(true)
-	defer s.st.Outside(false)
+	s.st.InUserCode(true)
+	defer s.st.InUserCode(false)
 	more := s.source.Next()
 	if more {
 		s.values, s.valuesErr = s.source.Values()

@@ -20,6 +20,7 @@ import (
 
 	"github.com/txbound/txbound/internal/sqlguard"
 	"github.com/txbound/txbound/txn"
+	"github.com/txbound/txbound/txn/engine"
 )
 
 // A DB runs units on a pool. It is safe for concurrent use; each unit runs one
@@ -29,7 +30,7 @@ import (
 // error of theirs but "no rows" fails the unit.
 type DB struct {
 	pool   *pgxpool.Pool
-	engine *txn.Engine
+	engine *engine.Engine
 	guard  *sqlguard.Guard
 }
 
@@ -83,7 +84,7 @@ func New(p *pgxpool.Pool, cfg txn.Config) (*DB, error) {
 	}
 	db := &DB{pool: p}
 	var err error
-	if db.engine, err = txn.NewEngine(&pool{keys: keys{db}, pool: p, connector: stdlib.GetPoolConnector(p)}, cfg); err != nil {
+	if db.engine, err = engine.New(&pool{keys: keys{db}, pool: p, connector: stdlib.GetPoolConnector(p)}, cfg); err != nil {
 		return nil, err
 	}
 	db.guard = sqlguard.New(db.engine, p.Ping)
@@ -132,7 +133,7 @@ func (db *DB) Close() {
 // Exec is [pgx.Conn.Exec] in the unit that ctx carries.
 func (db *DB) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
 	var tag pgconn.CommandTag
-	_, err := db.engine.Do(ctx, func(st *txn.Statement) error {
+	_, err := db.engine.Do(ctx, func(st *engine.Statement) error {
 		c, err := ready(st, sql)
 		if err == nil {
 			tag, err = c.pgx.Exec(st.Context(), sql, args...)
@@ -149,7 +150,7 @@ func (db *DB) Exec(ctx context.Context, sql string, args ...any) (pgconn.Command
 // read or closed, another statement is [txn.ErrBusy].
 func (db *DB) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
 	r := new(rows)
-	r.st, r.err = db.engine.Do(ctx, func(st *txn.Statement) error {
+	r.st, r.err = db.engine.Do(ctx, func(st *engine.Statement) error {
 		err := r.query(st, sql, args)
 		if err == nil {
 			r.describe()
@@ -162,6 +163,6 @@ func (db *DB) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, err
 // QueryRow is [pgx.Conn.QueryRow] in the unit that ctx carries.
 func (db *DB) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
 	r := new(cursor)
-	r.st, r.err = db.engine.Do(ctx, func(st *txn.Statement) error { return r.query(st, sql, args) })
+	r.st, r.err = db.engine.Do(ctx, func(st *engine.Statement) error { return r.query(st, sql, args) })
 	return (*row)(r)
 }

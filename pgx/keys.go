@@ -10,7 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/txbound/txbound/txn"
-	"github.com/txbound/txbound/txn/driver"
+	"github.com/txbound/txbound/txn/engine"
 )
 
 // KeyTableSQL creates the table behind [txn.Once], for use in a migration tool.
@@ -46,7 +46,7 @@ func (db *DB) CreateKeyTable(ctx context.Context) error {
 	})
 }
 
-// keys implements driver.Keys.
+// keys implements engine.Keys.
 type keys struct{ db *DB }
 
 const (
@@ -69,13 +69,13 @@ SELECT ctid FROM txbound_keys WHERE created_at < now() - make_interval(secs => $
 ORDER BY created_at LIMIT $2 FOR UPDATE SKIP LOCKED))`
 )
 
-func (k keys) Claim(ctx context.Context, r driver.Record) (*driver.Record, error) {
+func (k keys) Claim(ctx context.Context, r engine.Record) (*engine.Record, error) {
 	for {
 		tag, err := k.db.Exec(ctx, claimSQL, r.Name, r.Key, r.Token, []byte{})
 		if err != nil || tag.RowsAffected() == 1 {
 			return nil, explainKeys(err)
 		}
-		held := &driver.Record{Name: r.Name, Key: r.Key}
+		held := &engine.Record{Name: r.Name, Key: r.Key}
 		switch err := k.db.QueryRow(ctx, readKeySQL, r.Name, r.Key).Scan(&held.Token, &held.Result); {
 		case err == nil:
 			return held, nil
@@ -85,7 +85,7 @@ func (k keys) Claim(ctx context.Context, r driver.Record) (*driver.Record, error
 	}
 }
 
-func (k keys) Store(ctx context.Context, r driver.Record) error {
+func (k keys) Store(ctx context.Context, r engine.Record) error {
 	return k.db.Queue(ctx, storeSQL, r.Name, r.Key, r.Token, r.Result)
 }
 
@@ -96,7 +96,7 @@ func (k keys) Prune(ctx context.Context, age time.Duration, limit int) (int64, e
 
 func explainKeys(err error) error {
 	if sqlState(err) == undefinedTable {
-		return fmt.Errorf("%w: %w", driver.ErrNoKeyTable, err)
+		return fmt.Errorf("%w: %w", engine.ErrNoKeyTable, err)
 	}
 	return err
 }

@@ -7,11 +7,11 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/txbound/txbound/txn/driver"
+	"github.com/txbound/txbound/txn/engine"
 )
 
 // forgetLimits follows anything that may have changed the settings.
-func (c *conn) forgetLimits() { c.statementLimit, c.lockLimit = driver.Stamp{}, driver.Stamp{} }
+func (c *conn) forgetLimits() { c.statementLimit, c.lockLimit = engine.Stamp{}, engine.Stamp{} }
 
 // plan fills the flight with all that is owed to the server: BEGIN or RELEASE,
 // the queued writes and, unless it is "", the setting that must hold for what
@@ -44,10 +44,10 @@ func (c *conn) plan(ctx context.Context, deadline time.Time, setting string) err
 	return nil
 }
 
-func (c *conn) renew(setting string, last *driver.Stamp, deadline, now time.Time) {
-	if !last.Fresh(deadline, now, driver.MaxLimitAge) {
+func (c *conn) renew(setting string, last *engine.Stamp, deadline, now time.Time) {
+	if !last.Fresh(deadline, now, engine.MaxLimitAge) {
 		c.flight.set(setting, c.server.limit(setting, deadline.Sub(now)))
-		*last = driver.Stamp{Deadline: deadline, At: now}
+		*last = engine.Stamp{Deadline: deadline, At: now}
 	}
 }
 
@@ -72,7 +72,7 @@ func (c *conn) planBegin(deadline, now time.Time) {
 			values = append(values, s.limit(setting, left+c.tx.Grace))
 		}
 		c.flight.call(stepCommand, c.prepared.allLimits, values...)
-		c.statementLimit, c.lockLimit = driver.Stamp{Deadline: deadline, At: now}, driver.Stamp{Deadline: c.tx.Deadline, At: now}
+		c.statementLimit, c.lockLimit = engine.Stamp{Deadline: deadline, At: now}, engine.Stamp{Deadline: c.tx.Deadline, At: now}
 		return
 	}
 	for _, setting := range s.backstops {

@@ -2,29 +2,29 @@ package pgxtx
 
 import (
 	"context"
-	sqldriver "database/sql/driver"
+	"database/sql/driver"
 	"fmt"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgx/v5/stdlib"
 
-	"github.com/txbound/txbound/txn/driver"
+	"github.com/txbound/txbound/txn/engine"
 )
 
-// pool implements driver.Pool.
+// pool implements engine.Pool.
 type pool struct {
 	keys
 	pool *pgxpool.Pool
 
 	// Connections are taken through stdlib, which is the only way to have both
 	// pgx's interface and database/sql's on the same one.
-	connector sqldriver.Connector
+	connector driver.Connector
 }
 
 // connKey is where a physical connection's conn is kept in its custom data.
 const connKey = "txbound"
 
-func (p *pool) Acquire(ctx context.Context, tx driver.Tx) (driver.Conn, error) {
+func (p *pool) Acquire(ctx context.Context, tx engine.Tx) (engine.Conn, error) {
 	lent, err := p.connector.Connect(ctx)
 	if err != nil {
 		return nil, err

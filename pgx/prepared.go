@@ -8,7 +8,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
-	"github.com/txbound/txbound/txn"
+	"github.com/txbound/txbound/txn/engine"
 )
 
 // maxPrepared is how many texts of queued writes a connection remembers.
@@ -85,7 +85,7 @@ func (p *prepared) closeEvicted(f *flight) {
 
 // describe returns the description that a write needs in the given mode, which
 // in two of them is none.
-func (c *conn) describe(st *txn.Statement, mode pgx.QueryExecMode, sql string) (*pgconn.StatementDescription, error) {
+func (c *conn) describe(st *engine.Statement, mode pgx.QueryExecMode, sql string) (*pgconn.StatementDescription, error) {
 	if err := c.meet(st.Context()); err != nil {
 		return nil, err
 	}

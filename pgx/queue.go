@@ -12,7 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/txbound/txbound/internal/sqlguard"
-	"github.com/txbound/txbound/txn"
+	"github.com/txbound/txbound/txn/engine"
 )
 
 // Limits of [DB.Queue].
@@ -37,7 +37,7 @@ const (
 // The first use of a text on a connection takes a round trip to describe it,
 // and sends the writes queued before.
 func (db *DB) Queue(ctx context.Context, sql string, args ...any) error {
-	_, err := db.engine.Do(ctx, func(st *txn.Statement) error { return connOf(st).enqueue(st, sql, args) })
+	_, err := db.engine.Do(ctx, func(st *engine.Statement) error { return connOf(st).enqueue(st, sql, args) })
 	return err
 }
 
@@ -62,7 +62,7 @@ func (q *queue) clear() {
 	q.buf, q.writes, q.ctx, q.batch = emptied(q.buf), q.writes[:0], nil, nil
 }
 
-func (c *conn) enqueue(st *txn.Statement, sql string, args []any) error {
+func (c *conn) enqueue(st *engine.Statement, sql string, args []any) error {
 	ctx, q := st.Context(), &c.queue
 	sql, args, mode, err := c.applyOptions(ctx, sql, args)
 	if err != nil {
@@ -73,9 +73,9 @@ func (c *conn) enqueue(st *txn.Statement, sql string, args []any) error {
 	}
 	sd, err := c.describe(st, mode, sql)
 	if err == nil {
-		st.Outside(slices.ContainsFunc(args, sqlguard.IsValuer))
+		st.InUserCode(slices.ContainsFunc(args, sqlguard.IsValuer))
 		err = q.add(c.pgx, sd, sql, args)
-		st.Outside(false)
+		st.InUserCode(false)
 	}
 	if err != nil {
 		return failedWrite(sql, err)

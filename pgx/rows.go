@@ -9,7 +9,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/txbound/txbound/txn"
+	"github.com/txbound/txbound/txn/engine"
 )
 
 var errRowsClosed = errors.New("rows is closed")
@@ -18,8 +18,8 @@ var errRowsClosed = errors.New("rows is closed")
 // and lend the connection out, between any two calls, so nothing that points
 // into the connection's buffers is ever handed to the reader.
 type cursor struct {
-	st    *txn.Statement // nil if there never were any rows
-	err   error          // why not
+	st    *engine.Statement // nil if there never were any rows
+	err   error             // why not
 	inner pgx.Rows
 
 	// In a batch the statement outlives each of its results.
@@ -28,7 +28,7 @@ type cursor struct {
 }
 
 // query sends a query for its rows to be read through c.
-func (c *cursor) query(st *txn.Statement, sql string, args []any) error {
+func (c *cursor) query(st *engine.Statement, sql string, args []any) error {
 	conn, err := ready(st, sql)
 	if err != nil {
 		return err
@@ -77,8 +77,8 @@ func (c *cursor) scan(dest []any) bool {
 
 // scanWithCare is for destinations that run application code or borrow bytes.
 func (c *cursor) scanWithCare(dest []any) bool {
-	c.st.Outside(true)
-	defer c.st.Outside(false)
+	c.st.InUserCode(true)
+	defer c.st.InUserCode(false)
 	err := c.inner.Scan(dest...)
 	for _, d := range dest {
 		if b, ok := d.(*pgtype.DriverBytes); ok && b != nil {

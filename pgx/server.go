@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/txbound/txbound/txn/driver"
+	"github.com/txbound/txbound/txn/engine"
 )
 
 // The server's settings that bound a unit, all in milliseconds.
@@ -74,5 +74,5 @@ func (s *server) limit(setting string, d time.Duration) int64 {
 	if setting == txTimeout {
 		d += time.Millisecond // see backstops
 	}
-	return driver.Limit(d, time.Millisecond, s.ceiling(setting))
+	return engine.Limit(d, time.Millisecond, s.ceiling(setting))
 }

@@ -40,10 +40,10 @@ mutate() {
 	cp "$file" "$scratch/tree/$file"
 }
 
-mutate 'the cancel fence' txn/unwind.go 'func (t *tx) halt(' \
-	'return func() { <-quiet }' 'return func() {}' 'cancel hit a stranger' "$@"
-mutate 'the check before COMMIT' txn/unit.go 'func (u *Unit) decide(' \
-	'u.poll(time.Now())' '' 'COMMIT after the stop' "$@"
-mutate 'the dooming of a unit' txn/statement.go 'func (st *Statement) end(' \
-	'u.doom(ignored(err))' '' 'COMMIT after a failure' "$@"
+mutate 'the wait for cancel requests' txn/engine/rollback.go 'func (f *frame) cancelStatement(' \
+	'cancels.Go(func() { st.sendCancels(ctx, ended, delay) })' 'go st.sendCancels(context.WithoutCancel(ctx), ended, delay)' 'cancel hit a stranger' "$@"
+mutate 'the check before COMMIT' txn/engine/end.go 'func (u *Unit) markReturned(' \
+	'u.stopIfExpired(time.Now())' '' 'COMMIT after the stop' "$@"
+mutate 'the failing of a unit by its statement' txn/engine/statement.go 'func (st *Statement) end(' \
+	'u.fail(ignored(err))' '' 'COMMIT after a failure' "$@"
 exit $status

@@ -10,10 +10,7 @@ import (
 	"github.com/txbound/txbound/budget"
 )
 
-const (
-	defaultGrace = time.Second
-	maxGrace     = time.Hour
-)
+const maxGrace = time.Hour
 
 // Config holds what all units of a database share. The zero value is ready.
 type Config struct {
@@ -41,30 +38,22 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// Validate is [Spec.Validate] under c's Margin.
+// Validate checks c, and is otherwise [Spec.Validate] under c's Margin.
 func (c Config) Validate(spec Spec, callerBudget time.Duration) error {
-	c, err := c.withDefaults()
-	if err != nil {
-		return err
+	switch {
+	case c.Margin < 0:
+		return fmt.Errorf("txn: Config.Margin is negative (%v)", c.Margin)
+	case c.Grace < 0:
+		return fmt.Errorf("txn: Config.Grace is negative (%v)", c.Grace)
+	case c.Grace > maxGrace:
+		return fmt.Errorf("txn: Config.Grace (%v) is over the limit of %v", c.Grace, maxGrace)
 	}
-	if _, err := spec.allot(callerBudget, callerBudget != 0, c.Margin); err != nil {
+	err := spec.check()
+	if err == nil {
+		err = spec.fits(callerBudget, cmp.Or(c.Margin, budget.DefaultMargin))
+	}
+	if err != nil {
 		return spec.refuse(err)
 	}
 	return nil
 }
-
-func (c Config) withDefaults() (Config, error) {
-	switch {
-	case c.Margin < 0:
-		return c, fmt.Errorf("txn: Config.Margin is negative (%v)", c.Margin)
-	case c.Grace < 0:
-		return c, fmt.Errorf("txn: Config.Grace is negative (%v)", c.Grace)
-	case c.Grace > maxGrace:
-		return c, fmt.Errorf("txn: Config.Grace (%v) is over the limit of %v", c.Grace, maxGrace)
-	}
-	c.Margin = cmp.Or(c.Margin, budget.DefaultMargin)
-	c.Grace = cmp.Or(c.Grace, defaultGrace)
-	return c, nil
-}
-
-func (c Config) logger() *slog.Logger { return cmp.Or(c.Logger, slog.Default()) }

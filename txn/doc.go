@@ -12,6 +12,4 @@
 // Applications get a [Runner] from an adapter (packages pgxtx and mysqlx) and
 // describe each unit with a [Spec]. The unit travels in the callback's context,
 // where the adapter's query methods find it.
-//
-// [Engine], [Unit] and [Statement] are for adapters only.
 package txn

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"time"
-
-	"github.com/txbound/txbound/txn/driver"
 )
 
 // Errors to test for with [errors.Is]. Apart from ErrCommitUnknown and
@@ -31,7 +29,7 @@ var (
 	// ErrPartialCommit means that a statement, such as a call to a MySQL
 	// procedure, committed the work before it, or that this cannot be ruled out.
 	// Like ErrCommitUnknown, it matches nothing that invites a retry.
-	ErrPartialCommit = driver.ErrPartialCommit
+	ErrPartialCommit = errors.New("part of the unit may have been committed")
 
 	// ErrUnavailable means that no connection could be made, or that [Once] lost
 	// its own at COMMIT and found that nothing was stored.
@@ -58,8 +56,6 @@ var (
 var (
 	errNilCallback = errors.New("the callback is nil")
 	errNilRunner   = errors.New("the Runner is nil")
-	errNilContext  = errors.New("the context is nil")
-	errAbandoned   = errors.New("a panic or runtime.Goexit cut the work short")
 )
 
 type deadlineError struct{ text string }
@@ -108,47 +104,3 @@ func rounded(d time.Duration) time.Duration {
 	}
 	return d.Round(100 * time.Microsecond)
 }
-
-// also returns an error that matches both cause and other, which may be nil or
-// wrap cause already.
-func also(cause, other error) error {
-	switch {
-	case other == nil:
-		return cause
-	case errors.Is(other, cause):
-		return other
-	}
-	return fmt.Errorf("%w (%w)", cause, other)
-}
-
-// sealed returns an error that matches cause alone, and only quotes other.
-func sealed(cause, other error) error {
-	if other == nil || errors.Is(other, cause) {
-		return cause
-	}
-	return fmt.Errorf("%w (%s)", cause, other.Error())
-}
-
-// without returns an error like err that does not match class.
-func without(err, class error) error {
-	if !errors.Is(err, class) {
-		return err
-	}
-	return &maskedError{err, class}
-}
-
-type maskedError struct{ err, class error }
-
-func (e *maskedError) Error() string      { return e.err.Error() }
-func (e *maskedError) As(target any) bool { return errors.As(e.err, target) }
-func (e *maskedError) Is(target error) bool {
-	return !errors.Is(target, e.class) && errors.Is(e.err, target)
-}
-
-// ignored is the cause of a unit that went on after err.
-func ignored(err error) error {
-	return fmt.Errorf("the unit had already failed (to recover from an expected error, run that step with Nest: txn.Savepoint): %w", err)
-}
-
-// busy is ErrBusy with its reason.
-func busy(reason string) error { return fmt.Errorf("%w: %s", ErrBusy, reason) }

@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/txbound/txbound/testsupport"
 	"github.com/txbound/txbound/txn"
+	"github.com/txbound/txbound/txn/txntest"
 )
 
 // db stands for what pgxtx.Open or mysqlx.Open returns.
-var db = testsupport.NewRunner(txn.Config{})
+var db = txntest.NewRunner(txn.Config{})
 
 func ExampleRunner_runInTx() {
 	spec := txn.Spec{Name: "checkout", Timeout: 20 * time.Millisecond}

@@ -16,67 +16,23 @@ import (
 //
 // The error is [ErrNoUnit] or [ErrUnitDone] if ctx has no unit in progress.
 func AfterCommit(ctx context.Context, fn func(context.Context)) error {
-	return addHook(ctx, hook{fn: fn, onCommit: true})
+	return addHook(ctx, fn, true)
 }
 
 // AfterRollback is like [AfterCommit], for work that is rolled back. The hooks
 // of an attempt that is retried run before the next attempt. Those of a failed
 // savepoint run when the outermost unit has ended, even if that commits.
 func AfterRollback(ctx context.Context, fn func(context.Context)) error {
-	return addHook(ctx, hook{fn: fn})
+	return addHook(ctx, fn, false)
 }
 
-type hook struct {
-	fn       func(context.Context)
-	onCommit bool
-	frame    *Unit
-}
-
-func addHook(ctx context.Context, h hook) error {
-	if h.fn == nil {
+func addHook(ctx context.Context, fn func(context.Context), onCommit bool) error {
+	if fn == nil {
 		return fmt.Errorf("txn: hook: %w", errNilCallback)
 	}
-	u := unitOf(ctx)
-	if u == nil {
-		return ErrNoUnit
+	u, err := unitOf(ctx)
+	if err != nil {
+		return err
 	}
-	t := u.tx
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if u.done || t.root.done {
-		return ErrUnitDone
-	}
-	h.frame = u.frame
-	t.hooks = append(t.hooks, h)
-	return nil
-}
-
-// runHooks runs the hooks that suit the outcome of the attempt.
-func (t *tx) runHooks(outcome Outcome) {
-	if outcome == Unknown || outcome == Partial {
-		return
-	}
-	for _, h := range t.hooks { // none is added once the root is done
-		if h.onCommit == (outcome == Committed && h.frame.kept()) {
-			t.call.runHook(h.fn)
-		}
-	}
-}
-
-// kept reports whether the work of frame u is part of what its transaction
-// committed. By then no frame is open, so none can change.
-func (u *Unit) kept() bool {
-	for ; u.parent != nil; u = u.parent.frame {
-		if u.cause != nil {
-			return false
-		}
-	}
-	return true
-}
-
-func (c *call) runHook(fn func(context.Context)) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.ctx), c.engine.cfg.Grace)
-	defer cancel()
-	defer c.engine.contain(ctx, "txn: hook panicked", c.spec.Name)
-	fn(ctx)
+	return u.AddHook(fn, onCommit)
 }

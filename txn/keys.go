@@ -4,10 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"time"
 
-	"github.com/txbound/txbound/txn/driver"
+	"github.com/txbound/txbound/txn/internal/link"
 )
 
 // A Status is what the key table says of a key.
@@ -44,36 +43,15 @@ func KeyStatus(ctx context.Context, r Runner, spec Spec, key string) (Status, er
 	if err != nil {
 		return KeyUnknown, err
 	}
-	spec.Name += ".status"
-	switch held, err := c.lookUp(ctx, r, spec); {
-	case err != nil:
-		return KeyUnknown, err
-	case held == nil:
+	spec.Name, spec.Nest = spec.Name+".status", Outermost
+	found, err := getInUnit(ctx, r, spec, func(ctx context.Context, u link.Unit) (bool, error) { return u.HasKey(ctx, c) })
+	switch {
+	case found:
+		return KeyCommitted, nil
+	case err == nil || errors.Is(err, link.ErrKeyAbsent):
 		return KeyAbsent, nil
 	}
-	return KeyCommitted, nil
-}
-
-var (
-	errKeyAbsent = errors.New("the key is absent")
-	discard      = slog.New(slog.DiscardHandler)
-)
-
-// lookUp returns the committed record for c's key, or nil. It claims the key,
-// because a plain read would miss a COMMIT that is still on its way.
-func (c *claim) lookUp(ctx context.Context, r Runner, spec Spec) (*driver.Record, error) {
-	spec.Nest = Outermost
-	held, err := Get(ctx, r, spec, func(ctx context.Context) (*driver.Record, error) {
-		_, held, err := c.take(ctx)
-		if err == nil && held == nil {
-			err = errKeyAbsent
-		}
-		return held, err
-	})
-	if errors.Is(err, errKeyAbsent) {
-		return nil, nil
-	}
-	return held, err
+	return KeyUnknown, err
 }
 
 // pruneBatch is how many records one unit of PruneKeys deletes.
@@ -92,12 +70,8 @@ func PruneKeys(ctx context.Context, r Runner, spec Spec, age time.Duration) (int
 	spec.Nest = Outermost
 	var total int64
 	for {
-		n, err := Get(ctx, r, spec, func(ctx context.Context) (int64, error) {
-			u := unitOf(ctx)
-			if u == nil {
-				return 0, ErrNoUnit
-			}
-			return u.tx.call.engine.pool.Prune(ctx, age, pruneBatch)
+		n, err := getInUnit(ctx, r, spec, func(ctx context.Context, u link.Unit) (int64, error) {
+			return u.PruneKeys(ctx, age, pruneBatch)
 		})
 		if total += n; err != nil || n < pruneBatch {
 			return total, err

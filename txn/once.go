@@ -1,14 +1,11 @@
 package txn
 
 import (
-	"bytes"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"time"
 
-	"github.com/txbound/txbound/txn/driver"
+	"github.com/txbound/txbound/txn/internal/link"
 )
 
 // Limits of the key table, in bytes.
@@ -40,44 +37,25 @@ func Once[T any](ctx context.Context, r Runner, spec Spec, key string, fn func(c
 	if err != nil {
 		return zero, err
 	}
-	result, err := Get(ctx, r, spec, func(ctx context.Context) (T, error) {
-		u, held, err := c.take(ctx)
-		switch {
-		case err != nil:
-			return zero, err
-		case held != nil:
-			return decode[T](spec.Name, held.Result)
+	result, err := getInUnit(ctx, r, spec, func(ctx context.Context, u link.Unit) (result T, _ error) {
+		stored, err := u.Once(ctx, c, func() (text []byte, err error) {
+			if result, err = fn(ctx); err == nil {
+				text, result, err = encode(spec.Name, result)
+			}
+			return text, err
+		})
+		if stored != nil {
+			return decode[T](spec.Name, stored)
 		}
-		u.noteWork(c)
-		result, err := fn(ctx)
-		if err != nil {
-			return zero, err
-		}
-		if c.Result, result, err = encode(spec.Name, result); err != nil {
-			return zero, err
-		}
-		return result, u.tx.call.engine.pool.Store(ctx, c.Record)
+		return result, err
 	})
-	if c.rival != nil {
-		return decode[T](spec.Name, c.rival.Result)
+	if c.RivalResult != nil {
+		return decode[T](spec.Name, c.RivalResult)
 	}
 	return result, err
 }
 
-// onceState is what an attempt knows of the Once calls in it.
-type onceState struct {
-	key         string // of the first
-	onlyReading bool   // the outermost unit is a Once that has not run its callback
-	claim       *claim // the outermost unit is a Once that holds its key
-}
-
-// A claim is one caller's bid for a key.
-type claim struct {
-	driver.Record
-	rival *driver.Record // found by settle in place of ours
-}
-
-func newClaim(spec Spec, key string) (*claim, error) {
+func newClaim(spec Spec, key string) (*link.Claim, error) {
 	var err error
 	switch {
 	case spec.Name == "":
@@ -94,68 +72,5 @@ func newClaim(spec Spec, key string) (*claim, error) {
 	if err != nil {
 		return nil, spec.refuse(err)
 	}
-	c := &claim{Record: driver.Record{Name: []byte(spec.Name), Key: []byte(key), Token: make([]byte, 16)}}
-	_, _ = rand.Read(c.Token) // never fails
-	return c, nil
-}
-
-// take claims the key in ctx's unit, or returns the record that holds it.
-func (c *claim) take(ctx context.Context) (*Unit, *driver.Record, error) {
-	u := unitOf(ctx)
-	if u == nil {
-		return nil, nil, ErrNoUnit
-	}
-	t := u.tx
-	t.mu.Lock()
-	if t.once.key == "" {
-		// Racing for a key is a conflict at the stricter isolation levels. Until
-		// the callback runs, trying again repeats nothing of the user's.
-		t.once = onceState{key: string(c.Key), onlyReading: u.parent == nil}
-	}
-	t.mu.Unlock()
-
-	held, err := t.call.engine.pool.Claim(ctx, c.Record)
-	if held != nil && len(held.Result) == 0 {
-		return nil, nil, fmt.Errorf("txn: unit %q: its key is in use by a Once around it", c.Name)
-	}
-	return u, held, err
-}
-
-// noteWork records that u holds c's key and is about to run the callback.
-func (u *Unit) noteWork(c *claim) {
-	t := u.tx
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.once.onlyReading = false
-	if u.parent == nil {
-		t.once.claim = c
-	}
-}
-
-// settle finds out, from the key table, what became of a COMMIT whose error was
-// unknown. The caller's leaving does not interrupt a look, as it did not
-// interrupt COMMIT, but no other follows.
-func (c *call) settle(ours *claim, unknown error) (Outcome, error) {
-	// Half of Grace is for looking, and half for stopping a look that hangs.
-	grace := c.engine.cfg.Grace / 2
-	quiet := &Engine{pool: c.engine.pool, load: c.engine.load, cfg: Config{Margin: c.engine.cfg.Margin, Grace: grace, Logger: discard}}
-	ctx, until := context.WithoutCancel(c.ctx), c.deadline.Add(grace)
-
-	for tries := 1; ; tries++ {
-		left := time.Until(until)
-		if left <= 0 {
-			return Unknown, unknown
-		}
-		held, err := ours.lookUp(ctx, quiet, Spec{Timeout: left})
-		switch {
-		case err == nil && held != nil && bytes.Equal(held.Token, ours.Token):
-			return Committed, nil
-		case err == nil:
-			ours.rival = held
-			return RolledBack, c.error(PhaseCommit, fmt.Errorf("%w: the connection failed at COMMIT, and the key table shows that the unit did not commit", ErrUnavailable))
-		case errors.Is(c.ctx.Err(), context.Canceled):
-			return Unknown, unknown
-		}
-		pause(ctx, min(jitter(tries), time.Until(until)))
-	}
+	return &link.Claim{Name: spec.Name, Key: key}, nil
 }

@@ -1,11 +1,6 @@
 package txn
 
-import (
-	"context"
-	"log/slog"
-	"runtime/debug"
-	"time"
-)
+import "time"
 
 // An Outcome is how a unit ended. Its text is fit for a metric label.
 type Outcome string
@@ -43,35 +38,4 @@ type Report struct {
 
 	ConnLost  bool  // a connection was closed rather than returned to the pool
 	CancelErr error // why a request to stop a statement failed
-}
-
-// observe logs r if it needs a person's attention, and gives it to the observer.
-func (e *Engine) observe(ctx context.Context, r Report) {
-	switch r.Outcome {
-	case Unknown:
-		e.log(ctx, slog.LevelError, "txn: commit outcome unknown; reconcile it", r.Name, slog.String("key", r.Key), slog.String("error", r.Err.Error()))
-	case Partial:
-		e.log(ctx, slog.LevelError, "txn: part of a unit may have been committed; reconcile it", r.Name, slog.String("key", r.Key))
-	case Stuck:
-		e.log(ctx, slog.LevelWarn, "txn: callback still running after its unit was stopped; make it watch its context", r.Name, slog.Duration("elapsed", r.Elapsed))
-	}
-	if r.CancelErr != nil {
-		e.log(ctx, slog.LevelWarn, "txn: could not stop a statement", r.Name, slog.String("error", r.CancelErr.Error()))
-	}
-	if e.cfg.Observe != nil {
-		defer e.contain(ctx, "txn: Config.Observe panicked", r.Name)
-		e.cfg.Observe(ctx, r)
-	}
-}
-
-// contain, when deferred, logs a panic and ends it. Code that runs after the
-// outcome is known must not keep the caller from learning it.
-func (e *Engine) contain(ctx context.Context, message, unit string) {
-	if p := recover(); p != nil {
-		e.log(ctx, slog.LevelError, message, unit, slog.Any("panic", p), slog.String("stack", string(debug.Stack())))
-	}
-}
-
-func (e *Engine) log(ctx context.Context, level slog.Level, message, unit string, attrs ...slog.Attr) {
-	e.cfg.logger().LogAttrs(ctx, level, message, append([]slog.Attr{slog.String("unit", unit)}, attrs...)...)
 }

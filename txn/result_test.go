@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/txbound/txbound/testsupport"
 	"github.com/txbound/txbound/txn"
+	"github.com/txbound/txbound/txn/txntest"
 )
 
 var patient = txn.Spec{Name: "pay", Timeout: time.Minute}
@@ -26,7 +26,7 @@ func once[T any](r txn.Runner, value T) (T, error) {
 // kept checks that the first caller and a repeat both get want for value.
 func kept[T any](value, want T) func(*testing.T) {
 	return func(t *testing.T) {
-		r := testsupport.NewRunner(txn.Config{})
+		r := txntest.NewRunner(txn.Config{})
 		for _, offered := range []T{value, *new(T)} {
 			got, err := once(r, offered)
 			require.NoError(t, err)
@@ -40,7 +40,7 @@ func keptAsIs[T any](value T) func(*testing.T) { return kept(value, value) }
 // refused checks that value fails the unit and leaves its key free.
 func refused[T any](value T, message string) func(*testing.T) {
 	return func(t *testing.T) {
-		r := testsupport.NewRunner(txn.Config{})
+		r := txntest.NewRunner(txn.Config{})
 		got, err := once(r, value)
 		assert.ErrorContains(t, err, message)
 		assert.Zero(t, got)
@@ -107,7 +107,7 @@ func TestOnceKeepsOnlyResultsThatReadBackTheSame(t *testing.T) {
 
 func TestOnceKeepsTheInstantOfALocalTime(t *testing.T) {
 	for _, at := range []time.Time{time.Now(), time.Now().In(time.FixedZone("east", 19800))} {
-		got, err := once(testsupport.NewRunner(txn.Config{}), at)
+		got, err := once(txntest.NewRunner(txn.Config{}), at)
 		require.NoError(t, err)
 		assert.True(t, at.Equal(got))
 	}
@@ -116,7 +116,7 @@ func TestOnceKeepsTheInstantOfALocalTime(t *testing.T) {
 // misfit stores one value, and asks for it as a T.
 func misfit[T, Stored any](t *testing.T, stored Stored) {
 	t.Helper()
-	r := testsupport.NewRunner(txn.Config{})
+	r := txntest.NewRunner(txn.Config{})
 	_, err := once(r, stored)
 	require.NoError(t, err)
 	got, err := once(r, *new(T))
@@ -135,33 +135,10 @@ func TestStoredResultOfAnotherTypeIsAnError(t *testing.T) {
 }
 
 func TestStoredResultFitsATypeThatHasGainedAField(t *testing.T) {
-	r := testsupport.NewRunner(txn.Config{})
+	r := txntest.NewRunner(txn.Config{})
 	_, err := once(r, struct{ ID int }{1})
 	require.NoError(t, err)
 	got, err := once(r, struct{ ID, Cents int }{})
 	require.NoError(t, err)
 	assert.Equal(t, struct{ ID, Cents int }{ID: 1}, got)
-}
-
-func TestBadNameOrKeyIsRefusedBeforeAnyWork(t *testing.T) {
-	r := newRig(t, 1, txn.Config{})
-	for message, c := range map[string]struct {
-		spec txn.Spec
-		key  string
-	}{
-		"Spec.Name is empty":                        {txn.Spec{}, "k"},
-		"Spec.Name has 256 bytes":                   {txn.Spec{Name: strings.Repeat("é", 128)}, "k"},
-		"the key is empty":                          {spec, ""},
-		"the key has 2049 bytes; the limit is 2048": {spec, strings.Repeat("k", 2049)},
-		"Spec.ReadOnly is set":                      {txn.Spec{Name: "n", ReadOnly: true}, "k"},
-	} {
-		_, err := txn.Once(t.Context(), r, c.spec, c.key, func(context.Context) (int, error) { return 1, nil })
-		assert.ErrorContains(t, err, message)
-		status, err := txn.KeyStatus(t.Context(), r, c.spec, c.key)
-		assert.ErrorContains(t, err, message)
-		assert.Equal(t, txn.KeyUnknown, status)
-	}
-	_, err := txn.PruneKeys(t.Context(), r, spec, 0)
-	assert.ErrorContains(t, err, "must be positive")
-	assert.Empty(t, r.events)
 }

@@ -1,6 +1,10 @@
 package txn
 
-import "context"
+import (
+	"context"
+
+	"github.com/txbound/txbound/txn/internal/link"
+)
 
 // A Runner runs units. Use cases depend on it rather than on an adapter.
 type Runner interface {
@@ -48,5 +52,23 @@ func Wrap[In, Out any](r Runner, spec Spec, h func(context.Context, In) (Out, er
 // result is a transaction of its own, on another connection. The result still
 // ends when the unit does; add [context.WithoutCancel] to outlive it.
 func Detach(ctx context.Context) context.Context {
-	return context.WithValue(ctx, unitKey{}, (*Unit)(nil))
+	return context.WithValue(ctx, link.Key{}, nil)
+}
+
+func unitOf(ctx context.Context) (link.Unit, error) {
+	if u, ok := ctx.Value(link.Key{}).(link.Unit); ok {
+		return u, nil
+	}
+	return nil, ErrNoUnit
+}
+
+// getInUnit is [Get] for a callback that needs its unit.
+func getInUnit[T any](ctx context.Context, r Runner, spec Spec, fn func(context.Context, link.Unit) (T, error)) (T, error) {
+	return Get(ctx, r, spec, func(ctx context.Context) (zero T, _ error) {
+		u, err := unitOf(ctx)
+		if err != nil {
+			return zero, err
+		}
+		return fn(ctx, u)
+	})
 }

@@ -13,6 +13,9 @@ import (
 // PostgreSQL's limits end at 24.8 days.
 const MaxTimeout = 24 * 24 * time.Hour
 
+// MaxDepth is how many units may be nested inside an outermost one.
+const MaxDepth = 1000
+
 // A Spec describes a unit.
 type Spec struct {
 	// Name labels errors, traces and metrics, and groups units for load
@@ -83,17 +86,14 @@ func (s Spec) check() error {
 	}
 }
 
-// allot returns the budget of an outermost unit whose caller has left to run,
-// or no deadline at all if bounded is false.
-func (s Spec) allot(left time.Duration, bounded bool, margin time.Duration) (time.Duration, error) {
-	if err := s.check(); err != nil {
-		return 0, err
+// fits returns why s cannot run for a caller that has this much time left, if so.
+// Zero stands for a caller with no deadline.
+func (s Spec) fits(left, margin time.Duration) error {
+	if s.Timeout > 0 && (left == 0 || budget.Fits(s.Timeout, margin, left)) {
+		return nil
 	}
-	if s.Timeout > 0 && (!bounded || budget.Fits(s.Timeout, margin, left)) {
-		return min(s.Timeout, MaxTimeout), nil
-	}
-	if !bounded {
-		return 0, ErrNoDeadline
+	if left == 0 {
+		return ErrNoDeadline
 	}
 	least, remedy := s.MinTimeout, "lower MinTimeout or give the caller longer"
 	switch {
@@ -104,10 +104,10 @@ func (s Spec) allot(left time.Duration, bounded bool, margin time.Duration) (tim
 		least, remedy = time.Microsecond, "give the caller longer"
 	}
 	if !budget.Fits(least, margin, left) {
-		return 0, fmt.Errorf("%w: the unit needs %v and a margin of %v, but the caller has %v left; %s",
+		return fmt.Errorf("%w: the unit needs %v and a margin of %v, but the caller has %v left; %s",
 			ErrExceedsCaller, least, margin, rounded(left), remedy)
 	}
-	return min(left-margin, MaxTimeout), nil
+	return nil
 }
 
 // refuse is the error of a unit that never began.

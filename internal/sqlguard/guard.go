@@ -13,19 +13,19 @@ import (
 	"sync"
 	"time"
 
-	"github.com/txbound/txbound/txn"
+	"github.com/txbound/txbound/txn/engine"
 )
 
 // Conn is what the guard needs of an adapter's connection, beyond the seam.
 type Conn interface {
-	ExecStatement(st *txn.Statement, query string, args []driver.NamedValue) (driver.Result, error)
-	QueryStatement(st *txn.Statement, query string, args []driver.NamedValue) (driver.Rows, error)
+	ExecStatement(st *engine.Statement, query string, args []driver.NamedValue) (driver.Result, error)
+	QueryStatement(st *engine.Statement, query string, args []driver.NamedValue) (driver.Rows, error)
 	driver.NamedValueChecker
 }
 
 // A Guard has the query methods of sql.DB, for the units of one engine.
 type Guard struct {
-	engine *txn.Engine
+	engine *engine.Engine
 	mode   mode
 	set    *set
 }
@@ -52,13 +52,13 @@ type set struct {
 const maxStandIns = 256
 
 // New returns a guard for engine, whose connections must implement [Conn].
-func New(engine *txn.Engine, ping func(context.Context) error) *Guard {
-	g := &Guard{engine: engine, set: &set{ping: ping, dbs: make(map[mode]*sql.DB)}}
+func New(e *engine.Engine, ping func(context.Context) error) *Guard {
+	g := &Guard{engine: e, set: &set{ping: ping, dbs: make(map[mode]*sql.DB)}}
 	g.set.own = sync.OnceValue(func() *sql.DB { return g.open(false) })
 	return g
 }
 
-// Autocommit returns a guard on the engine's [txn.Engine.Autocommit].
+// Autocommit returns a guard on the engine's [engine.Engine.Autocommit].
 func (g *Guard) Autocommit(limit time.Duration) *Guard {
 	return &Guard{engine: g.engine.Autocommit(limit), mode: mode{autocommit: true, limit: limit}, set: g.set}
 }
@@ -122,9 +122,9 @@ func (g *Guard) PrepareContext(ctx context.Context, query string) (*sql.Stmt, er
 // therefore ends only once there are rows to close, and with the unit's error.
 type shield struct {
 	context.Context
-	engine *txn.Engine
-	result driver.Result  // as the driver gave it; see standIn.retired
-	rows   *txn.Statement // set before database/sql starts watching
+	engine *engine.Engine
+	result driver.Result     // as the driver gave it; see standIn.retired
+	rows   *engine.Statement // set before database/sql starts watching
 }
 
 func (s *shield) Done() <-chan struct{} {

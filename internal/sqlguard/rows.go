@@ -7,13 +7,13 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/txbound/txbound/txn"
+	"github.com/txbound/txbound/txn/engine"
 )
 
 // rows are the driver's rows under a statement's lock.
 type rows struct {
 	standIn *standIn
-	st      *txn.Statement
+	st      *engine.Statement
 	inner   driver.Rows
 	names   []string
 	spent   bool // inner has nothing more to give

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/txbound/txbound/txn"
+	"github.com/txbound/txbound/txn/engine"
 )
 
 type connector struct{ guard *Guard }
@@ -23,7 +24,7 @@ func (c connector) Driver() driver.Driver            { return c }
 // A standIn is a connection as far as database/sql knows.
 type standIn struct {
 	guard *Guard
-	unit  *txn.Unit // of the sql.Tx that holds it
+	unit  *engine.Unit // of the sql.Tx that holds it
 
 	// Reading a sql.Result or closing a sql.Stmt locks the connection that made it.
 	// Were that lent out again, a unit could wait on a statement that waits for its
@@ -36,7 +37,7 @@ type standIn struct {
 }
 
 // route returns the engine and context that a statement runs with.
-func (c *standIn) route(ctx context.Context) (*txn.Engine, context.Context) {
+func (c *standIn) route(ctx context.Context) (*engine.Engine, context.Context) {
 	if s, ok := ctx.(*shield); ok {
 		return s.engine, s.Context
 	}
@@ -53,12 +54,12 @@ func IsValuer(arg any) bool {
 }
 
 // convert returns st's connection, having converted args for it.
-func convert(st *txn.Statement, args []driver.NamedValue) (Conn, error) {
+func convert(st *engine.Statement, args []driver.NamedValue) (Conn, error) {
 	conn := st.Conn().(Conn)
-	defer st.Outside(false)
+	defer st.InUserCode(false)
 	for i := range args {
 		if IsValuer(args[i].Value) {
-			st.Outside(true)
+			st.InUserCode(true)
 		}
 		err := conn.CheckNamedValue(&args[i])
 		if errors.Is(err, driver.ErrSkip) {
@@ -76,8 +77,8 @@ func convert(st *txn.Statement, args []driver.NamedValue) (Conn, error) {
 func (*standIn) CheckNamedValue(*driver.NamedValue) error { return nil }
 
 func (c *standIn) ExecContext(given context.Context, query string, args []driver.NamedValue) (result driver.Result, err error) {
-	engine, ctx := c.route(given)
-	_, err = engine.Do(ctx, func(st *txn.Statement) error {
+	e, ctx := c.route(given)
+	_, err = e.Do(ctx, func(st *engine.Statement) error {
 		conn, err := convert(st, args)
 		if err == nil {
 			result, err = conn.ExecStatement(st, query, args)
@@ -97,12 +98,12 @@ func (c *standIn) ExecContext(given context.Context, query string, args []driver
 const versionLimit = 10 * time.Second
 
 func (c *standIn) QueryContext(given context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
-	engine, ctx := c.route(given)
+	e, ctx := c.route(given)
 	if strings.EqualFold(query, "SELECT VERSION()") {
-		engine = engine.Autocommit(versionLimit)
+		e = e.Autocommit(versionLimit)
 	}
 	r := &rows{standIn: c}
-	send := func(st *txn.Statement) error {
+	send := func(st *engine.Statement) error {
 		conn, err := convert(st, args)
 		if err != nil {
 			return err
@@ -118,8 +119,8 @@ func (c *standIn) QueryContext(given context.Context, query string, args []drive
 	// database/sql from racing the caller for that; a plain context does not.
 	var err error
 	if s, ok := given.(*shield); !ok {
-		r.st, err = engine.DoWatched(ctx, send)
-	} else if r.st, err = engine.Do(ctx, send); err == nil && !r.st.Alone() {
+		r.st, err = e.DoWatched(ctx, send)
+	} else if r.st, err = e.Do(ctx, send); err == nil && !r.st.Autocommit() {
 		s.rows = r.st
 	}
 	if err != nil {
@@ -162,7 +163,7 @@ type tx standIn
 func (t *tx) Commit() error   { return t.take().Commit() }
 func (t *tx) Rollback() error { return t.take().Rollback() }
 
-func (t *tx) take() *txn.Unit {
+func (t *tx) take() *engine.Unit {
 	unit := t.unit
 	t.unit = nil
 	return unit

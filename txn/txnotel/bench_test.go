@@ -10,17 +10,17 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
-	"github.com/txbound/txbound/testsupport"
 	"github.com/txbound/txbound/txn"
 	"github.com/txbound/txbound/txn/txnotel"
 	"github.com/txbound/txbound/txn/txnslog"
+	"github.com/txbound/txbound/txn/txntest"
 )
 
 // BenchmarkObservers times a unit with no database under each kind of observer.
 func BenchmarkObservers(b *testing.B) {
 	run := func(name string, cfg txn.Config) {
 		b.Run(name, func(b *testing.B) {
-			runner := testsupport.NewRunner(cfg)
+			runner := txntest.NewRunner(cfg)
 			b.ReportAllocs()
 			for b.Loop() {
 				if err := runner.RunInTx(b.Context(), pay, succeed); err != nil {

@@ -9,9 +9,9 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
-	"github.com/txbound/txbound/testsupport"
 	"github.com/txbound/txbound/txn"
 	"github.com/txbound/txbound/txn/txnotel"
+	"github.com/txbound/txbound/txn/txntest"
 )
 
 func ExampleInstrument() {
@@ -24,7 +24,7 @@ func ExampleInstrument() {
 		log.Fatal(err)
 	}
 
-	db := testsupport.NewRunner(cfg) // or pgxtx.Open, or mysqlx.Open
+	db := txntest.NewRunner(cfg) // or pgxtx.Open, or mysqlx.Open
 	_ = db.RunInTx(context.Background(), txn.Spec{Name: "checkout", Timeout: time.Millisecond}, func(ctx context.Context) error {
 		<-ctx.Done()
 		return nil

@@ -22,10 +22,10 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"go.uber.org/goleak"
 
-	"github.com/txbound/txbound/testsupport"
 	"github.com/txbound/txbound/txn"
 	"github.com/txbound/txbound/txn/txnotel"
 	"github.com/txbound/txbound/txn/txnslog"
+	"github.com/txbound/txbound/txn/txntest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -36,7 +36,7 @@ func succeed(context.Context) error { return nil }
 
 // A fixture is an instrumented runner and what the SDK has received from it.
 type fixture struct {
-	*testsupport.Runner
+	*txntest.Runner
 	t      *testing.T
 	cfg    txn.Config
 	spans  *tracetest.SpanRecorder
@@ -54,7 +54,7 @@ func newFixture(t *testing.T, cfg txn.Config) *fixture {
 		MeterProvider:  sdkmetric.NewMeterProvider(sdkmetric.WithReader(f.reader)),
 	})
 	require.NoError(t, err)
-	f.Runner = testsupport.NewRunner(f.cfg)
+	f.Runner = txntest.NewRunner(f.cfg)
 	return f
 }
 
@@ -139,7 +139,7 @@ func TestOutcomesAreCountedApart(t *testing.T) {
 		f.LoseNextCommitReply()
 		_ = f.RunInTx(t.Context(), pay, func(ctx context.Context) error { return f.Statement(ctx, nil) })
 		_ = f.RunInTx(t.Context(), txn.Spec{Name: "move", Timeout: time.Second, Attempts: 3}, func(ctx context.Context) error {
-			return f.Statement(ctx, testsupport.ErrConflict)
+			return f.Statement(ctx, txntest.ErrConflict)
 		})
 
 		var ends []string

@@ -7,14 +7,14 @@ import (
 	"os"
 	"time"
 
-	"github.com/txbound/txbound/testsupport"
 	"github.com/txbound/txbound/txn"
 	"github.com/txbound/txbound/txn/txnslog"
+	"github.com/txbound/txbound/txn/txntest"
 )
 
 func ExampleInstrument() {
 	logger := slog.New(slog.NewTextHandler(os.Stdout, &slog.HandlerOptions{ReplaceAttr: withoutTimes}))
-	db := testsupport.NewRunner(txnslog.Instrument(txn.Config{}, logger)) // or pgxtx.Open, or mysqlx.Open
+	db := txntest.NewRunner(txnslog.Instrument(txn.Config{}, logger)) // or pgxtx.Open, or mysqlx.Open
 
 	_ = db.RunInTx(context.Background(), txn.Spec{Name: "checkout", Timeout: time.Minute}, func(context.Context) error {
 		return errors.New("out of stock")

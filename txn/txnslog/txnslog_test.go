@@ -12,9 +12,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"go.uber.org/goleak"
 
-	"github.com/txbound/txbound/testsupport"
 	"github.com/txbound/txbound/txn"
 	"github.com/txbound/txbound/txn/txnslog"
+	"github.com/txbound/txbound/txn/txntest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -28,7 +28,7 @@ func logged(cfg txn.Config) (txn.Config, *strings.Builder) {
 func TestTimeoutIsLoggedWithoutItsKeyOrErrorText(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cfg, out := logged(txn.Config{})
-		_, err := txn.Once(t.Context(), testsupport.NewRunner(cfg), txn.Spec{Name: "pay", Timeout: time.Second}, "secret key",
+		_, err := txn.Once(t.Context(), txntest.NewRunner(cfg), txn.Spec{Name: "pay", Timeout: time.Second}, "secret key",
 			func(ctx context.Context) (int, error) {
 				<-ctx.Done()
 				return 0, errors.New("secret argument")

@@ -1,4 +1,4 @@
-package txn_test
+package engine_test
 
 import (
 	"context"
@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/txbound/txbound/txn"
+	"github.com/txbound/txbound/txn/engine"
 )
 
 // A savepoint gives up while a goroutine of its own is setting another, and the
@@ -34,7 +35,7 @@ func TestASavepointSetInsideOneThatIsUnwindingLeavesLaterWorkAlone(t *testing.T)
 			return r.RunInTx(ctx, txn.Spec{}, func(ctx context.Context) error {
 				return r.RunInTx(ctx, txn.Spec{}, func(ctx context.Context) error {
 					assert.Equal(t, errBoom, r.RunInTx(ctx, step, func(ctx context.Context) error {
-						_, err := r.Do(ctx, func(*txn.Statement) error { return r.act("write", func() error { orphan.Wait(); return nil }) })
+						_, err := r.Do(ctx, func(*engine.Statement) error { return r.act("write", func() error { orphan.Wait(); return nil }) })
 						require.NoError(t, err)
 						return errBoom
 					}))

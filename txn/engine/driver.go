@@ -1,11 +1,4 @@
-// Package driver is the seam between package txn and a database adapter.
-// Applications do not import it.
-//
-// An adapter only translates. It never decides when to stop, retry, commit or
-// roll back. Apart from those given to [Pool.Acquire], [Conn.Cancel] and
-// [Keys], the contexts that it receives carry the caller's values and never
-// end: the engine stops work through [Conn.Cancel] and [Conn.Kill].
-package driver
+package engine
 
 import (
 	"context"
@@ -15,10 +8,6 @@ import (
 )
 
 var (
-	// ErrPartialCommit is wrapped by an error from a [Conn] that found its
-	// transaction committed by a statement, or cannot rule that out.
-	ErrPartialCommit = errors.New("part of the unit may have been committed")
-
 	// ErrNoKeyTable is wrapped by an error from [Keys] that says so.
 	ErrNoKeyTable = errors.New("the key table is missing; call CreateKeyTable, or add KeyTableSQL to a migration")
 
@@ -55,10 +44,12 @@ type Tx struct {
 }
 
 // A Conn runs one transaction. Its methods are called one at a time, except
-// Cancel and Kill, which may overlap any method but Release.
+// Cancel and Kill, which may overlap any method but Release. Only the context
+// given to Cancel ever ends: the engine stops work through Cancel and Kill.
 type Conn interface {
 	// Finish follows each statement, once its results are read or it has
-	// failed with err. It returns the statement's final error.
+	// failed with err. It returns the statement's final error, which wraps
+	// txn.ErrPartialCommit if the statement may have committed the transaction.
 	Finish(ctx context.Context, err error) error
 
 	// Flush sends the writes that the connection is holding back, if any.

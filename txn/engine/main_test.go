@@ -1,4 +1,4 @@
-package txn_test
+package engine_test
 
 import (
 	"context"
@@ -13,9 +13,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/txbound/txbound/testsupport"
 	"github.com/txbound/txbound/txn"
-	"github.com/txbound/txbound/txn/driver"
+	"github.com/txbound/txbound/txn/engine"
+	"github.com/txbound/txbound/txn/txntest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -39,8 +39,8 @@ func bubble(t *testing.T, name string, f func(*testing.T)) {
 // A rig is the engine on a pool of fixed size which lists its calls and lets a
 // test act inside some of them.
 type rig struct {
-	*txn.Engine
-	driver.Keys
+	*engine.Engine
+	engine.Keys
 
 	slots  chan struct{}
 	commit func() (known bool, err error)
@@ -65,7 +65,7 @@ func newRig(t *testing.T, size int, cfg txn.Config) *rig {
 		}
 	}
 	var err error
-	r.Engine, err = txn.NewEngine(r, cfg)
+	r.Engine, err = engine.New(r, cfg)
 	require.NoError(t, err)
 	return r
 }
@@ -96,11 +96,11 @@ func (r *rig) last() txn.Report {
 
 // statement runs one that comes to err.
 func (r *rig) statement(ctx context.Context, err error) error {
-	_, err = r.Do(ctx, func(*txn.Statement) error { return err })
+	_, err = r.Do(ctx, func(*engine.Statement) error { return err })
 	return err
 }
 
-func (r *rig) Acquire(ctx context.Context, _ driver.Tx) (driver.Conn, error) {
+func (r *rig) Acquire(ctx context.Context, _ engine.Tx) (engine.Conn, error) {
 	select {
 	case r.slots <- struct{}{}:
 		r.note("acquire")
@@ -111,7 +111,7 @@ func (r *rig) Acquire(ctx context.Context, _ driver.Tx) (driver.Conn, error) {
 }
 
 func (r *rig) Free() int             { return cap(r.slots) - len(r.slots) }
-func (*rig) Conflict(err error) bool { return errors.Is(err, testsupport.ErrConflict) }
+func (*rig) Conflict(err error) bool { return errors.Is(err, txntest.ErrConflict) }
 func (*rig) WriteRefused(error) bool { return false }
 
 type rigConn struct{ *rig }

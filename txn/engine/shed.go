@@ -1,4 +1,4 @@
-package txn
+package engine
 
 import (
 	"context"
@@ -8,17 +8,17 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/txbound/txbound/txn/driver"
+	"github.com/txbound/txbound/txn"
 )
 
-var errShed = fmt.Errorf("%w: shed under load", ErrTimeout)
+var errShed = fmt.Errorf("%w: shed under load", txn.ErrTimeout)
 
 // acquire waits for a connection. When there is a queue, the unit leaves it as
 // soon as it could no longer finish: begun late, it would take locks only to
 // time out while holding them.
-func (c *call) acquire(ctx context.Context) (driver.Conn, error) {
+func (c *call) acquire(ctx context.Context) (Conn, error) {
 	pool, load := c.engine.pool, c.engine.load
-	tx := driver.Tx{Isolation: c.spec.Isolation, ReadOnly: c.spec.ReadOnly, Deadline: c.deadline, Grace: c.engine.cfg.Grace}
+	tx := Tx{Isolation: c.spec.Isolation, ReadOnly: c.spec.ReadOnly, Deadline: c.deadline, Grace: c.engine.cfg.Grace}
 
 	waiting := load.waiting.Add(1)
 	defer load.waiting.Add(-1)
@@ -40,7 +40,7 @@ func (c *call) acquire(ctx context.Context) (driver.Conn, error) {
 	case pool.Free() > 0:
 		return pool.Acquire(ctx, tx)
 	}
-	return nil, fmt.Errorf("%w: no connection came free while the unit still had the %v that it needs", errShed, rounded(need))
+	return nil, fmt.Errorf("%w: no connection came free while the unit still had the %v that it needs", errShed, need.Round(time.Microsecond))
 }
 
 const (

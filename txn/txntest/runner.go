@@ -1,4 +1,5 @@
-package testsupport
+// Package txntest runs units with no database. It uses only the standard library.
+package txntest
 
 import (
 	"context"
@@ -8,7 +9,7 @@ import (
 	"time"
 
 	"github.com/txbound/txbound/txn"
-	"github.com/txbound/txbound/txn/driver"
+	"github.com/txbound/txbound/txn/engine"
 )
 
 // A Runner is a [txn.Runner] with no database, for testing use cases whose
@@ -21,11 +22,11 @@ type Runner struct {
 // NewRunner returns a Runner with an empty key table. It panics if cfg is invalid.
 func NewRunner(cfg txn.Config) *Runner {
 	pool := &memoryPool{keys: make(map[keyID]*memoryKey)}
-	engine, err := txn.NewEngine(pool, cfg)
+	e, err := engine.New(pool, cfg)
 	if err != nil {
 		panic(err)
 	}
-	pool.engine = engine
+	pool.engine = e
 	return &Runner{pool}
 }
 
@@ -38,7 +39,7 @@ func (r *Runner) RunInTx(ctx context.Context, spec txn.Spec, fn func(context.Con
 // it to get a real one's checks: it fails with no unit or no time left, and an
 // error fails the unit.
 func (r *Runner) Statement(ctx context.Context, err error) error {
-	_, err = r.pool.engine.Do(ctx, func(*txn.Statement) error { return err })
+	_, err = r.pool.engine.Do(ctx, func(*engine.Statement) error { return err })
 	return err
 }
 
@@ -50,11 +51,11 @@ func (r *Runner) LoseNextCommitReply() {
 }
 
 // ErrConflict stands for a serialization failure when given to [Runner.Statement].
-var ErrConflict = errors.New("testsupport: serialization failure")
+var ErrConflict = errors.New("txntest: serialization failure")
 
-// memoryPool implements driver.Pool.
+// memoryPool implements engine.Pool.
 type memoryPool struct {
-	engine *txn.Engine
+	engine *engine.Engine
 
 	mu          sync.Mutex
 	keys        map[keyID]*memoryKey
@@ -64,13 +65,13 @@ type memoryPool struct {
 type keyID struct{ name, key string }
 
 type memoryKey struct {
-	driver.Record
+	engine.Record
 	created time.Time
 	owner   *memoryConn   // nil once committed
 	settled chan struct{} // closed when owner lets go
 }
 
-func (p *memoryPool) Acquire(context.Context, driver.Tx) (driver.Conn, error) {
+func (p *memoryPool) Acquire(context.Context, engine.Tx) (engine.Conn, error) {
 	return &memoryConn{pool: p, savepoints: make(map[string]int)}, nil
 }
 
@@ -80,7 +81,7 @@ func (*memoryPool) WriteRefused(error) bool { return false }
 
 // locked runs f as a statement of the unit in ctx, with the key table locked.
 func (p *memoryPool) locked(ctx context.Context, f func(*memoryConn)) error {
-	_, err := p.engine.Do(ctx, func(st *txn.Statement) error {
+	_, err := p.engine.Do(ctx, func(st *engine.Statement) error {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		f(st.Conn().(*memoryConn))
@@ -89,7 +90,7 @@ func (p *memoryPool) locked(ctx context.Context, f func(*memoryConn)) error {
 	return err
 }
 
-func (p *memoryPool) Claim(ctx context.Context, r driver.Record) (held *driver.Record, err error) {
+func (p *memoryPool) Claim(ctx context.Context, r engine.Record) (held *engine.Record, err error) {
 	id := keyID{string(r.Name), string(r.Key)}
 	for {
 		var rival chan struct{}
@@ -115,7 +116,7 @@ func (p *memoryPool) Claim(ctx context.Context, r driver.Record) (held *driver.R
 	}
 }
 
-func (p *memoryPool) Store(ctx context.Context, r driver.Record) error {
+func (p *memoryPool) Store(ctx context.Context, r engine.Record) error {
 	return p.locked(ctx, func(*memoryConn) { p.keys[keyID{string(r.Name), string(r.Key)}].Result = r.Result })
 }
 
@@ -131,7 +132,7 @@ func (p *memoryPool) Prune(ctx context.Context, age time.Duration, limit int) (n
 	return n, err
 }
 
-// memoryConn implements driver.Conn. Its transaction holds nothing but keys.
+// memoryConn implements engine.Conn. Its transaction holds nothing but keys.
 type memoryConn struct {
 	pool       *memoryPool
 	claimed    []keyID
@@ -159,7 +160,7 @@ func (c *memoryConn) Commit(context.Context) (bool, error) {
 	defer c.pool.mu.Unlock()
 	if c.pool.lostReplies > 0 {
 		c.pool.lostReplies--
-		return false, errors.New("testsupport: the reply was lost")
+		return false, errors.New("txntest: the reply was lost")
 	}
 	return true, nil
 }

@@ -1,4 +1,4 @@
-package txn_test
+package engine_test
 
 import (
 	"context"
@@ -15,15 +15,15 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/txbound/txbound/testsupport"
 	"github.com/txbound/txbound/txn"
+	"github.com/txbound/txbound/txn/txntest"
 )
 
 func TestEachFailureMatchesItsOwnClassAndNoOther(t *testing.T) {
 	errLeft, errDriver := errors.New("the client left"), errors.New("driver error")
 	classes := []error{
 		txn.ErrTimeout, txn.ErrExceedsCaller, txn.ErrNoDeadline, txn.ErrCommitUnknown, txn.ErrPartialCommit, txn.ErrBusy,
-		context.DeadlineExceeded, context.Canceled, os.ErrDeadlineExceeded, testsupport.ErrConflict, errBoom, errLeft, errDriver,
+		context.DeadlineExceeded, context.Canceled, os.ErrDeadlineExceeded, txntest.ErrConflict, errBoom, errLeft, errDriver,
 	}
 	timeout := []error{txn.ErrTimeout, context.DeadlineExceeded}
 	type scene struct {
@@ -123,10 +123,10 @@ func TestUnknownCommitGoesToTheDefaultLogger(t *testing.T) {
 	defer slog.SetDefault(slog.Default())
 	slog.SetDefault(slog.New(slog.NewTextHandler(&logged, nil)))
 
-	r := testsupport.NewRunner(txn.Config{})
+	r := txntest.NewRunner(txn.Config{})
 	r.LoseNextCommitReply()
 	assert.ErrorIs(t, r.RunInTx(t.Context(), txn.Spec{Name: "order", Timeout: time.Minute}, func(ctx context.Context) error {
-		_, err := txn.Once(ctx, r, patient, "request-9", func(context.Context) (int, error) { return 1, nil })
+		_, err := txn.Once(ctx, r, spec, "request-9", func(context.Context) (int, error) { return 1, nil })
 		return err
 	}), txn.ErrCommitUnknown, "a nested Once settles nothing")
 	assert.Regexp(t, `level=ERROR .* unit=order key=request-9`, logged.String())

@@ -1,4 +1,4 @@
-package testsupport_test
+package txntest_test
 
 import (
 	"context"
@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/txbound/txbound/testsupport"
 	"github.com/txbound/txbound/txn"
+	"github.com/txbound/txbound/txn/txntest"
 )
 
 var payment = txn.Spec{Name: "pay", Timeout: time.Second, Attempts: 2}
@@ -27,13 +27,13 @@ func pay(ctx context.Context, r txn.Runner, key string, n int, err error) (int, 
 
 func TestRunnerChecksStatementsAndRetriesConflicts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, runs := testsupport.NewRunner(txn.Config{}), 0
+		r, runs := txntest.NewRunner(txn.Config{}), 0
 		assert.ErrorIs(t, r.Statement(t.Context(), nil), txn.ErrNoUnit)
 		assert.ErrorIs(t, r.RunInTx(t.Context(), payment, func(ctx context.Context) error {
 			runs++
-			_ = r.Statement(ctx, testsupport.ErrConflict)
+			_ = r.Statement(ctx, txntest.ErrConflict)
 			return nil
-		}), testsupport.ErrConflict)
+		}), txntest.ErrConflict)
 		assert.Equal(t, 2, runs)
 		assert.ErrorIs(t, r.RunInTx(t.Context(), payment, func(ctx context.Context) error {
 			time.Sleep(time.Second)
@@ -45,7 +45,7 @@ func TestRunnerChecksStatementsAndRetriesConflicts(t *testing.T) {
 
 func TestRunnerLosesOneCommitReply(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, nothing := testsupport.NewRunner(txn.Config{}), func(context.Context) error { return nil }
+		r, nothing := txntest.NewRunner(txn.Config{}), func(context.Context) error { return nil }
 		r.LoseNextCommitReply()
 		assert.ErrorIs(t, r.RunInTx(t.Context(), payment, nothing), txn.ErrCommitUnknown)
 		assert.NoError(t, r.RunInTx(t.Context(), payment, nothing))
@@ -60,7 +60,7 @@ func TestRunnerLosesOneCommitReply(t *testing.T) {
 func TestRunnerMakesARepeatWaitForTheFirst(t *testing.T) {
 	for want, first := range map[int]error{1: nil, 2: errors.New("declined")} {
 		synctest.Test(t, func(t *testing.T) {
-			r := testsupport.NewRunner(txn.Config{})
+			r := txntest.NewRunner(txn.Config{})
 			var rival sync.WaitGroup
 			defer rival.Wait()
 			rival.Go(func() { _, _ = pay(t.Context(), r, "k", 1, first) })
@@ -77,7 +77,7 @@ func TestRunnerMakesARepeatWaitForTheFirst(t *testing.T) {
 
 func TestRunnerForgetsKeysThatAreRolledBackOrPruned(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := testsupport.NewRunner(txn.Config{})
+		r := txntest.NewRunner(txn.Config{})
 		_, err := pay(t.Context(), r, "old", 1, nil)
 		require.NoError(t, err)
 		time.Sleep(2 * time.Hour)

@@ -1,4 +1,4 @@
-package txn_test
+package engine_test
 
 import (
 	"context"
@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/txbound/txbound/txn"
+	"github.com/txbound/txbound/txn/engine"
 )
 
 func TestInvalidSpecIsRefusedEverywhere(t *testing.T) {
@@ -51,11 +52,11 @@ func TestInvalidConfigIsRefused(t *testing.T) {
 		"Config.Grace is negative (-1ms)":                   {Grace: -ms},
 		"Config.Grace (2h0m0s) is over the limit of 1h0m0s": {Grace: 2 * time.Hour},
 	} {
-		_, err := txn.NewEngine(new(rig), bad)
+		_, err := engine.New(new(rig), bad)
 		assert.ErrorContains(t, err, message)
 		assert.ErrorContains(t, bad.Validate(spec, 0), message)
 	}
-	_, err := txn.NewEngine(nil, txn.Config{})
+	_, err := engine.New(nil, txn.Config{})
 	assert.ErrorContains(t, err, "the pool is nil")
 }
 

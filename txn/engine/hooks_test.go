@@ -1,4 +1,4 @@
-package txn_test
+package engine_test
 
 import (
 	"context"
@@ -8,8 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/txbound/txbound/testsupport"
 	"github.com/txbound/txbound/txn"
+	"github.com/txbound/txbound/txn/txntest"
 )
 
 // hooks registers one of each kind, which note "+name" on commit and "-name" on rollback.
@@ -118,7 +118,7 @@ func TestHookNeedsAUnitInProgress(t *testing.T) {
 
 func TestRollbackHooksOfAnAttemptRunBeforeTheNext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, results := newRig(t, 1, txn.Config{}), []error{testsupport.ErrConflict, nil}
+		r, results := newRig(t, 1, txn.Config{}), []error{txntest.ErrConflict, nil}
 		assert.NoError(t, r.RunInTx(t.Context(), txn.Spec{Timeout: time.Second, Attempts: 2}, func(ctx context.Context) error {
 			r.hooks(ctx, t, "a")
 			defer func() { results = results[1:] }()

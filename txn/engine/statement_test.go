@@ -1,4 +1,4 @@
-package txn_test
+package engine_test
 
 import (
 	"context"
@@ -13,11 +13,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/txbound/txbound/txn"
+	"github.com/txbound/txbound/txn/engine"
 )
 
 // alone runs send as a statement with no unit around it.
-func (r *rig) alone(t *testing.T, send func(*txn.Statement)) *txn.Statement {
-	st, err := r.Autocommit(time.Minute).Do(t.Context(), func(st *txn.Statement) error { send(st); return nil })
+func (r *rig) alone(t *testing.T, send func(*engine.Statement)) *engine.Statement {
+	st, err := r.Autocommit(time.Minute).Do(t.Context(), func(st *engine.Statement) error { send(st); return nil })
 	require.NoError(t, err)
 	return st
 }
@@ -26,13 +27,13 @@ func TestAPanicAnywhereInAnAutocommittedStatementRollsItBack(t *testing.T) {
 	explode, succeed := func() error { panic("tracer") }, func() error { return nil }
 
 	sending := newRig(t, 1, txn.Config{})
-	assert.PanicsWithValue(t, "tracer", func() { sending.alone(t, func(*txn.Statement) { _ = explode() }) })
+	assert.PanicsWithValue(t, "tracer", func() { sending.alone(t, func(*engine.Statement) { _ = explode() }) })
 	assert.Equal(t, []string{"acquire", "rollback", "release"}, sending.events)
 
 	for _, c := range []struct{ read, close func() error }{{explode, succeed}, {succeed, explode}} {
 		r := newRig(t, 1, txn.Config{})
 		r.close = c.close
-		st := r.alone(t, func(st *txn.Statement) { st.Keep(r) })
+		st := r.alone(t, func(st *engine.Statement) { st.Keep(r) })
 		assert.PanicsWithValue(t, "tracer", func() { _, _ = st.Read(func() (bool, error) { return false, c.read() }) })
 		assert.Equal(t, []string{"acquire", "close", "rollback", "release"}, r.events)
 		assert.ErrorContains(t, st.Close(), "panic")
@@ -41,7 +42,7 @@ func TestAPanicAnywhereInAnAutocommittedStatementRollsItBack(t *testing.T) {
 
 func TestEveryReaderOfAnAutocommittedStatementGetsTheOutcomeOfItsCommit(t *testing.T) {
 	refused := errors.New("a deferred constraint failed")
-	var st *txn.Statement
+	var st *engine.Statement
 	var second sync.WaitGroup
 	r := newRig(t, 1, txn.Config{})
 	r.commit = func() (bool, error) {
@@ -56,7 +57,7 @@ func TestEveryReaderOfAnAutocommittedStatementGetsTheOutcomeOfItsCommit(t *testi
 		}
 		return true, refused
 	}
-	st = r.alone(t, func(st *txn.Statement) { st.Keep(r) })
+	st = r.alone(t, func(st *engine.Statement) { st.Keep(r) })
 	require.ErrorIs(t, st.Close(), refused)
 	second.Wait()
 	assert.Equal(t, []string{"acquire", "close", "commit", "rollback", "release"}, r.events)
@@ -73,7 +74,7 @@ func TestATracerThatBreaksAsOpenResultsAreClosedCutsNoRollbackShort(t *testing.T
 				r := newRig(t, 1, txn.Config{})
 				r.close = func() error { leave(); return nil }
 				unit := func(ctx context.Context) error {
-					_, err := r.Do(ctx, func(st *txn.Statement) error { st.Limited(); st.Keep(r); return nil })
+					_, err := r.Do(ctx, func(st *engine.Statement) error { st.Limited(); st.Keep(r); return nil })
 					require.NoError(t, err)
 					return end(ctx)
 				}
@@ -97,7 +98,7 @@ func TestAPanicDuringCommitGivesUpTheConnectionAndIsReportedAsUnknown(t *testing
 	assert.Equal(t, txn.Unknown, r.last().Outcome)
 	assert.True(t, r.last().ConnLost)
 
-	st := r.alone(t, func(st *txn.Statement) { st.Keep(r) })
+	st := r.alone(t, func(st *engine.Statement) { st.Keep(r) })
 	assert.Panics(t, func() { _ = st.Close() })
 	assert.ErrorIs(t, st.Close(), txn.ErrCommitUnknown)
 }

@@ -1,4 +1,4 @@
-package txn_test
+package engine_test
 
 import (
 	"context"
@@ -10,17 +10,17 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/txbound/txbound/testsupport"
 	"github.com/txbound/txbound/txn"
+	"github.com/txbound/txbound/txn/txntest"
 )
 
 func TestAttemptsBoundsTheRuns(t *testing.T) {
 	for attempts, want := range map[int]int{0: 1, 1: 1, 2: 2, 7: 7} {
 		synctest.Test(t, func(t *testing.T) {
 			r, runs := newRig(t, 1, txn.Config{}), 0
-			r.commit = func() (bool, error) { return true, testsupport.ErrConflict }
+			r.commit = func() (bool, error) { return true, txntest.ErrConflict }
 			err := r.RunInTx(t.Context(), txn.Spec{Timeout: time.Second, Attempts: attempts}, func(context.Context) error { runs++; return nil })
-			assert.ErrorIs(t, err, testsupport.ErrConflict)
+			assert.ErrorIs(t, err, txntest.ErrConflict)
 			assert.Equal(t, want, runs)
 			assert.Equal(t, want, r.last().Attempts)
 			assert.Len(t, r.reports, 1)
@@ -39,7 +39,7 @@ func TestBackoffIsJitteredAndStaysInsideTheOneDeadline(t *testing.T) {
 			pauses = append(pauses, time.Since(failed))
 			time.Sleep(min(ms, time.Until(end)))
 			failed = time.Now()
-			return r.statement(ctx, testsupport.ErrConflict)
+			return r.statement(ctx, txntest.ErrConflict)
 		})
 		assert.ErrorIs(t, err, txn.ErrTimeout)
 		assert.Equal(t, end, time.Now())
@@ -57,7 +57,7 @@ func TestCallerLeavingEndsTheBackoff(t *testing.T) {
 		defer leave()
 		err := r.RunInTx(ctx, txn.Spec{Timeout: time.Second, Attempts: 9}, func(ctx context.Context) error {
 			assert.NoError(t, txn.AfterRollback(ctx, func(context.Context) { leave() }))
-			return r.statement(ctx, testsupport.ErrConflict)
+			return r.statement(ctx, txntest.ErrConflict)
 		})
 		assert.ErrorIs(t, err, context.Canceled)
 		assert.ErrorContains(t, err, "in backoff")
@@ -72,9 +72,9 @@ func TestOnlyAConflictOnTheUnitsOwnConnectionIsRetried(t *testing.T) {
 		r, runs := newRig(t, 2, txn.Config{}), 0
 		err := r.RunInTx(t.Context(), txn.Spec{Timeout: time.Second, Attempts: 9}, func(ctx context.Context) error {
 			runs++
-			return r.RunInTx(txn.Detach(ctx), txn.Spec{}, func(ctx context.Context) error { return r.statement(ctx, testsupport.ErrConflict) })
+			return r.RunInTx(txn.Detach(ctx), txn.Spec{}, func(ctx context.Context) error { return r.statement(ctx, txntest.ErrConflict) })
 		})
-		assert.ErrorIs(t, err, testsupport.ErrConflict)
+		assert.ErrorIs(t, err, txntest.ErrConflict)
 		assert.Equal(t, 1, runs)
 	})
 }
@@ -84,7 +84,7 @@ func TestPanicAfterAConflictIsNotRetried(t *testing.T) {
 		r := newRig(t, 1, txn.Config{})
 		assert.Panics(t, func() {
 			_ = r.RunInTx(t.Context(), txn.Spec{Timeout: time.Second, Attempts: 9}, func(ctx context.Context) error {
-				panic(r.statement(ctx, testsupport.ErrConflict))
+				panic(r.statement(ctx, txntest.ErrConflict))
 			})
 		})
 		assert.Equal(t, []string{"acquire", "rollback", "release"}, r.events)

@@ -1,0 +1,115 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/txbound/txbound/txn"
+)
+
+// A call is one outermost RunInTx: a deadline, and the attempts made before it.
+// Only the goroutine that ends its current attempt changes it.
+type call struct {
+	engine   *Engine
+	ctx      context.Context // the caller's
+	spec     txn.Spec
+	start    time.Time
+	deadline time.Time
+	report   txn.Report // has no Outcome until the call is over
+	failures int        // attempts that count against spec.Attempts
+}
+
+// newCall fixes the deadline of an outermost unit, or rejects the unit.
+func (e *Engine) newCall(ctx context.Context, spec txn.Spec) (*call, error) {
+	if e.cfg.Start != nil {
+		ctx = e.cfg.Start(ctx, spec)
+	}
+	c := &call{engine: e, ctx: ctx, spec: spec, start: time.Now(), report: txn.Report{Name: spec.Name}}
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return nil, c.finish(txn.Canceled, refuse(spec, both(context.Canceled, context.Cause(ctx))))
+	}
+	budget := min(cmp.Or(spec.Timeout, txn.MaxTimeout), txn.MaxTimeout)
+	var left time.Duration // zero tells Validate that the caller has no deadline
+	if deadline, ok := ctx.Deadline(); ok {
+		left = cmp.Or(deadline.Sub(c.start), -1)
+		budget = min(budget, left-e.cfg.Margin)
+	}
+	if err := e.cfg.Validate(spec, left); err != nil {
+		return nil, c.finish(txn.Rejected, err)
+	}
+	c.report.Budget, c.deadline = budget, c.start.Add(budget)
+	return c, nil
+}
+
+// run makes attempts until one of them finishes the call.
+func (c *call) run(fn func(context.Context) error) error {
+	for {
+		u, err := c.begin()
+		if err != nil {
+			return err
+		}
+		if err = u.run(fn); c.report.Outcome != "" {
+			return err
+		}
+		pause(c.ctx, min(backoff(c.report.Attempts), time.Until(c.deadline)/2))
+		if outcome, cause := expired(c.ctx, c.deadline, time.Now()); cause != nil {
+			return c.finish(outcome, both(c.error(txn.PhaseBackoff, cause), err))
+		}
+	}
+}
+
+// begin takes a connection, starts an attempt on it, and returns its outermost unit.
+func (c *call) begin() (*Unit, error) {
+	ctx, cancel := context.WithDeadlineCause(c.ctx, c.deadline, txn.ErrTimeout)
+	asked := time.Now()
+	conn, err := c.acquire(ctx)
+	got := time.Now()
+	c.report.PoolWait += got.Sub(asked)
+
+	outcome, cause := expired(ctx, c.deadline, got)
+	switch {
+	case cause == nil && err == nil:
+		c.report.Attempts++
+		return newAttempt(ctx, cancel, c, conn, got), nil
+	case err == nil:
+		conn.Release(true)
+	case cause != nil:
+		cause = quoting(cause, err) // err may match a context error of the other class
+	case errors.Is(err, errShed):
+		outcome, cause = txn.Shed, err
+	default:
+		outcome, cause = txn.RolledBack, fmt.Errorf("%w: %w", txn.ErrUnavailable, err)
+	}
+	cancel()
+	return nil, c.finish(outcome, c.error(txn.PhasePoolWait, cause))
+}
+
+// finish reports the call's outcome and returns err.
+func (c *call) finish(outcome txn.Outcome, err error) error {
+	c.report.Outcome, c.report.Err, c.report.Elapsed = outcome, err, time.Since(c.start)
+	c.engine.observe(c.ctx, c.report)
+	return err
+}
+
+func (c *call) error(phase txn.Phase, cause error) *txn.Error {
+	return &txn.Error{Name: c.spec.Name, Phase: phase, Budget: c.report.Budget, Elapsed: time.Since(c.start), Cause: cause}
+}
+
+// backoff is how long to pause after the given number of tries. It is random, up
+// to a ceiling that doubles each time.
+func backoff(tries int) time.Duration {
+	const first, longest = 2 * time.Millisecond, 128 * time.Millisecond
+	return rand.N(min(first<<min(tries-1, 16), longest))
+}
+
+// pause sleeps for d, or until ctx ends.
+func pause(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}

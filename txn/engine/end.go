@@ -1,0 +1,210 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/txbound/txbound/txn"
+)
+
+// This file is the way back from a callback, in order.
+
+// end commits, keeps or undoes the unit's work. It is given what the callback
+// returned, and returns what RunInTx does.
+func (u *Unit) end(callbackErr error) error {
+	if callbackErr == nil {
+		u.completeStatements()
+	}
+	before := u.markReturned(callbackErr)
+	if u.parent != nil {
+		return u.endNested(before, callbackErr)
+	}
+
+	a := u.attempt
+	if before.cause == nil && callbackErr == nil {
+		outcome, err := a.commit()
+		return a.finish(outcome, err, true)
+	}
+	u.closeContext()
+	u.frame.rollBack()
+	return a.finish(u.frame.outcome, before.combine(callbackErr), callbackErr != errAbandoned) //nolint:errorlint // set by Unit.run
+}
+
+// completeStatements closes results that the callback left open. It also sends a
+// savepoint's queued writes, so that they fail the unit that queued them.
+func (u *Unit) completeStatements() {
+	a := u.attempt
+	a.mu.Lock()
+	st := a.stmt
+	leftOpen := st != nil && st.unit == u && st.sent
+	a.mu.Unlock()
+	if leftOpen && st.mu.TryLock() { // if it is locked, some goroutine is still reading
+		st.discardResults(txn.ErrUnitDone)
+		st.mu.Unlock()
+	}
+	if u.parent != nil && u.ownsFrame() {
+		_, _ = u.do(u.context(), func(st *Statement) error { return a.conn.Flush(st.Context(), st.deadline) })
+	}
+}
+
+// markReturned makes the last checks, and decides whether u's work is kept. From
+// then on, the end of its context stops nothing. The result is the frame's
+// failure, if it has one apart from callbackErr.
+func (u *Unit) markReturned(callbackErr error) failure {
+	a, f := u.attempt, u.frame
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	u.stopIfExpired(time.Now())
+	switch {
+	case callbackErr != nil:
+	case u.children > 0:
+		u.fail(busy("the callback returned while a nested unit was still running"))
+	case a.stmt != nil && a.stmt.unit == u:
+		u.fail(busy("the callback returned while a statement was still running"))
+	}
+	u.returned = true
+
+	before := f.failure
+	switch {
+	case before.cause != nil && u.kind == manualUnit && u.parent != nil:
+		f.outer.fail(f.outcome, f.cause) // see Engine.Begin
+	case callbackErr != nil:
+		u.fail(ignored(callbackErr))
+	case u.parent == nil:
+		f.moveTo(committing)
+	case u.ownsFrame() && f.moveTo(committed):
+		a.conn.ReleaseSavepoint(u.savepoint())
+		a.top = f.outer
+	}
+	return before
+}
+
+// combine returns the error of a unit whose callback returned err, given the
+// failure that its frame may already have had.
+func (f failure) combine(err error) error {
+	switch {
+	case f.cause == nil:
+		return err
+	case f.outcome == txn.TimedOut:
+		// A deadline inside the frame ends the frame's context by cancelling it, and
+		// the callback may pass that on. A timeout must not look like both.
+		return both(f.cause, without(err, context.Canceled))
+	case f.outcome == txn.Canceled:
+		return both(f.cause, without(err, context.DeadlineExceeded))
+	case err == nil:
+		return f.cause
+	}
+	return err
+}
+
+// closeContext ends the context of a unit that has returned, without waking its watcher.
+func (u *Unit) closeContext() {
+	u.unwatch()
+	u.cancel()
+}
+
+// endNested hands the transaction back to the outer unit.
+func (u *Unit) endNested(before failure, callbackErr error) error {
+	a := u.attempt
+	u.closeContext()
+	undo := u.ownsFrame() && (before.cause != nil || callbackErr != nil)
+	if undo {
+		u.frame.rollBack()
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	u.parent.children--
+	for open := a.top; undo && open != nil; open = open.outer {
+		if open == u.frame { // if not, a savepoint around it has ended first
+			a.top = open.outer
+		}
+	}
+	if a.partial != nil {
+		return quoting(a.partial, callbackErr)
+	}
+	return before.combine(callbackErr)
+}
+
+// commit sends COMMIT and releases the connection. COMMIT is never cancelled, but
+// Unit.contextEnded gives up on it at the deadline plus Grace.
+func (a *attempt) commit() (outcome txn.Outcome, err error) {
+	c, f, sent := a.call, a.root.frame, time.Now()
+	known, answered := false, false
+	err = errAbandoned
+	// Writes that were queued run the user's tracer, before or after COMMIT. If it
+	// panics, this still reports the outcome, as unknown.
+	defer func() {
+		if !answered {
+			a.kill()
+		}
+		now := time.Now()
+		a.mu.Lock()
+		a.inDatabase += now.Sub(sent)
+		switch {
+		case !known:
+			f.moveTo(unknown)
+			a.markUnfit()
+			outcome, err = txn.Unknown, c.error(txn.PhaseCommit, quoting(txn.ErrCommitUnknown, err))
+		case err == nil:
+			f.moveTo(committed)
+			outcome = txn.Committed
+		case now.Before(c.deadline):
+			a.conflict = c.engine.pool.Conflict(err)
+			outcome, err = txn.RolledBack, c.error(txn.PhaseCommit, err)
+		default:
+			outcome, err = txn.TimedOut, c.error(txn.PhaseCommit, both(txn.ErrTimeout, err))
+		}
+		a.mu.Unlock()
+
+		if known && err != nil {
+			f.rollBack()
+		} else {
+			a.release(now)
+		}
+		if a.root.closeContext(); outcome == txn.Committed {
+			c.engine.load.record(c.spec.Name, now.Sub(a.acquired), now)
+		}
+		if !answered {
+			_ = a.finish(outcome, err, false)
+		}
+	}()
+	known, err = a.conn.Commit(&a.ctx)
+	answered = true
+	return "", err
+}
+
+// finish follows the release of the connection. It settles an unknown outcome if
+// it can, finishes the call unless that is to be retried, and runs the hooks.
+func (a *attempt) finish(outcome txn.Outcome, err error, mayRetry bool) error {
+	c := a.call
+	a.reporting.Wait()
+	a.mu.Lock()
+	if a.overdue != nil {
+		a.overdue.Stop()
+	}
+	if a.partial != nil {
+		outcome, err = txn.Partial, quoting(a.partial, err)
+	} else if err != nil && a.cancelErr != nil && outcome != txn.Unknown {
+		err = fmt.Errorf("%w; the statement could not be stopped: %s", err, a.cancelErr.Error())
+	}
+	a.addTo(&c.report)
+	retry, once := mayRetry && outcome == txn.RolledBack && a.conflict, a.once
+	a.mu.Unlock()
+
+	if outcome == txn.Unknown && once.stage == onceWorking {
+		outcome, err = a.settle(err)
+	}
+	// Losing the race for a key repeats none of the user's work, so it is not counted.
+	if retry && once.stage != onceClaiming {
+		c.failures++
+		retry = c.failures < c.spec.Attempts
+	}
+	if !retry {
+		err = c.finish(outcome, err)
+	}
+	if outcome != txn.Unknown && outcome != txn.Partial {
+		a.runHooks(outcome == txn.Committed)
+	}
+	return err
+}

@@ -1,0 +1,89 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/txbound/txbound/txn"
+)
+
+// nest starts a unit inside outer.
+func (e *Engine) nest(ctx context.Context, outer *Unit, spec txn.Spec) (*Unit, error) {
+	// A nested unit is cut to the outer deadline, and never rejected for its length.
+	if err := spec.Validate(0); err != nil && !errors.Is(err, txn.ErrNoDeadline) {
+		return nil, err
+	}
+	a, now := outer.attempt, time.Now()
+	u := &Unit{caller: ctx, attempt: a, parent: outer, frame: outer.frame, depth: outer.depth + 1, name: spec.Name, start: now}
+	u.deadline = earlier(ctx, outer.deadline)
+	if spec.Timeout > 0 && spec.Timeout < u.deadline.Sub(now) {
+		u.deadline = now.Add(spec.Timeout)
+	}
+
+	a.mu.Lock()
+	err := outer.usable(now)
+	if why := e.cannotNest(outer, spec); why != nil && !outer.returned {
+		err = refuse(spec, fmt.Errorf("%w: %w", txn.ErrNesting, why))
+	}
+	if err == nil {
+		outer.children++
+	}
+	a.mu.Unlock()
+	if err != nil {
+		return nil, err
+	}
+
+	u.ctx, u.cancel = context.WithDeadlineCause(ctx, u.deadline, txn.ErrTimeout)
+	if spec.Nest == txn.Savepoint {
+		err = u.setSavepoint()
+	}
+	u.watch()
+	if err == nil {
+		a.mu.Lock()
+		err = u.usable(time.Now())
+		a.mu.Unlock()
+	}
+	if err != nil {
+		return nil, u.end(err)
+	}
+	return u, nil
+}
+
+// cannotNest returns why spec cannot run inside outer, if so.
+func (e *Engine) cannotNest(outer *Unit, spec txn.Spec) error {
+	switch outermost := &outer.attempt.call.spec; {
+	case !outer.runsOn(e):
+		return fmt.Errorf("unit %q is on another database, and the two cannot commit together; use txn.Detach to commit apart", outer.name)
+	case spec.Nest == txn.Outermost:
+		return fmt.Errorf("it must be outermost, but is inside unit %q", outer.name)
+	case spec.Isolation > outermost.Isolation:
+		return fmt.Errorf("it needs isolation level %v, but unit %q asked for %v", spec.Isolation, outermost.Name, outermost.Isolation)
+	case outer.depth >= txn.MaxDepth:
+		return fmt.Errorf("units are already nested %d deep, which is the limit", txn.MaxDepth)
+	}
+	return nil
+}
+
+// savepoint is the SQL name of u's savepoint. It is unique among those open.
+func (u *Unit) savepoint() string { return "txbound_" + strconv.Itoa(u.depth) }
+
+// setSavepoint gives u a frame of its own. SAVEPOINT is a statement of the outer
+// unit, because it carries that unit's queued writes.
+func (u *Unit) setSavepoint() error {
+	a := u.attempt
+	_, err := u.parent.do(u.parent.context(), func(st *Statement) error {
+		if err := a.conn.Savepoint(st.Context(), st.deadline, u.savepoint()); err != nil {
+			return err
+		}
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		if u.frame.state == running { // the outer frame may have failed meanwhile
+			u.openFrame()
+		}
+		return nil
+	})
+	return err
+}
