@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/go-sql-driver/mysql"
+
 	"github.com/txbound/txbound/txn/engine"
 )
 
@@ -164,8 +166,24 @@ func (c *conn) Kill() {
 	})
 }
 
+func (c *conn) Begin(tx engine.Tx) { c.tx, c.probe, c.stamp = tx, probe{}, engine.Stamp{} }
+
+func (*conn) LastUsed() time.Time { return time.Now() }
+
+func (c *conn) Diagnose(err error) engine.Fault {
+	switch {
+	case isConflict(err):
+		return engine.Conflict
+	case c.life.Err() != nil || errors.Is(err, mysql.ErrInvalidConn) || errors.Is(err, driver.ErrBadConn):
+		return engine.Lost
+	}
+	return engine.NoFault
+}
+
+func (c *conn) Idle() bool { return !c.begun && c.IsValid() }
+
 func (c *conn) Release(reuse bool) (kept bool) {
-	if kept = reuse && !c.begun && c.IsValid(); !kept {
+	if kept = reuse && c.Idle(); !kept {
 		c.Kill()
 	}
 	_ = c.held.Close()

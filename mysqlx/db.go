@@ -97,15 +97,21 @@ func (db *DB) SQL() *sql.DB { return db.guard.DB() }
 // directly is outside any unit.
 func (db *DB) Pool() *sql.DB { return db.pool }
 
-// Close closes the pool. Call it once its units have ended.
-func (db *DB) Close() error {
+// Shutdown refuses new units with [txn.ErrUnavailable], waits for those that are
+// running and for their hooks, and closes the pool. If ctx ends first, it cancels
+// them, still waits for their outcome, and returns ctx's error.
+func (db *DB) Shutdown(ctx context.Context) error {
+	err := db.engine.Shutdown(ctx)
 	db.guard.Close()
-	err := db.pool.Close()
+	err = errors.Join(err, db.pool.Close())
 	if db.killer != nil {
 		err = errors.Join(err, db.killer.close())
 	}
 	return err
 }
+
+// Close is [DB.Shutdown] with no limit but the units' own deadlines.
+func (db *DB) Close() error { return db.Shutdown(context.Background()) }
 
 // ExecContext is [sql.DB.ExecContext] in the unit that ctx carries.
 func (db *DB) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {

@@ -54,7 +54,7 @@ VALUES (UNHEX(MID(?, 2)), UNHEX(MID(?, 2)), UNHEX(MID(?, 2)), X'', UTC_TIMESTAMP
 	pruneSQL   = `DELETE FROM txbound_keys WHERE created_at < UTC_TIMESTAMP(6) - INTERVAL ? MICROSECOND ORDER BY created_at LIMIT ?`
 )
 
-func (p pool) Claim(ctx context.Context, r engine.Record) (*engine.Record, error) {
+func (p pool) Claim(ctx context.Context, r *engine.Record) (*engine.Record, error) {
 	name, key := hexArg(r.Name), hexArg(r.Key)
 	// An insert counts as one row and an update as two.
 	if n, err := p.execKeys(ctx, claimSQL, name, key, hexArg(r.Token)); err != nil || n == 1 {
@@ -66,6 +66,8 @@ func (p pool) Claim(ctx context.Context, r engine.Record) (*engine.Record, error
 	}
 	return held, nil
 }
+
+func (pool) Unclaim(context.Context, engine.Record) (bool, error) { return false, nil }
 
 func (p pool) Store(ctx context.Context, r engine.Record) error {
 	n, err := p.execKeys(ctx, storeSQL, hexArg(r.Result), hexArg(r.Name), hexArg(r.Key), hexArg(r.Token))

@@ -11,14 +11,14 @@ import (
 // pool implements engine.Pool.
 type pool struct{ db *DB }
 
-func (p pool) Acquire(ctx context.Context, tx engine.Tx) (engine.Conn, error) {
+func (p pool) Acquire(ctx context.Context) (engine.Conn, error) {
 	held, err := p.db.pool.Conn(ctx)
 	if err != nil {
 		return nil, err
 	}
 	// Raw only tells which of our sessions was lent. database/sql leaves that
 	// session alone until held is closed.
-	c := &conn{held: held, tx: tx}
+	c := &conn{held: held}
 	if err := held.Raw(func(raw any) error { c.session = raw.(*session); return nil }); err != nil {
 		_ = held.Close()
 		return nil, err
@@ -34,7 +34,10 @@ func (p pool) Free() int {
 	return stats.MaxOpenConnections - stats.InUse
 }
 
-func (pool) Conflict(err error) bool { return isConflict(err) }
+func (p pool) DropIdle() {
+	p.db.pool.SetMaxIdleConns(0)
+	p.db.pool.SetMaxIdleConns(p.db.pool.Stats().MaxOpenConnections)
+}
 
 func (pool) WriteRefused(err error) bool {
 	return number(err) == errReadOnlyTx || errors.Is(err, errMayWrite)

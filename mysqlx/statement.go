@@ -6,16 +6,17 @@ import (
 	"errors"
 	"strings"
 
+	"github.com/txbound/txbound/internal/sqlguard"
 	"github.com/txbound/txbound/txn/engine"
 )
 
 // ExecStatement implements sqlguard.Conn.
-func (c *conn) ExecStatement(st *engine.Statement, query string, args []driver.NamedValue) (driver.Result, error) {
+func (c *conn) ExecStatement(st *engine.Statement, query string, _ *sqlguard.Prepared, args []driver.NamedValue) (driver.Result, error) {
 	return send(c, st, query, args, driverConn.ExecContext, preparedStmt.ExecContext)
 }
 
 // QueryStatement implements sqlguard.Conn.
-func (c *conn) QueryStatement(st *engine.Statement, query string, args []driver.NamedValue) (driver.Rows, error) {
+func (c *conn) QueryStatement(st *engine.Statement, query string, _ *sqlguard.Prepared, args []driver.NamedValue) (driver.Rows, error) {
 	return send(c, st, query, args, driverConn.QueryContext, preparedStmt.QueryContext)
 }
 

@@ -16,7 +16,7 @@ import (
 // closed any other is [txn.ErrBusy].
 func (db *DB) SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults {
 	r := new(batch)
-	r.st, r.err = db.engine.Do(ctx, func(st *engine.Statement) error {
+	r.st, r.err = db.engine.Do(ctx, "a batch", func(st *engine.Statement) error {
 		if b == nil {
 			return errors.New("pgxtx: the batch is nil")
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
 
+	"github.com/txbound/txbound/internal/sqlguard"
 	"github.com/txbound/txbound/internal/sqlscan"
 	"github.com/txbound/txbound/txn"
 	"github.com/txbound/txbound/txn/engine"
@@ -171,9 +172,29 @@ func (c *conn) Commit(ctx context.Context) (known bool, err error) {
 	return known, err
 }
 
+func (c *conn) Begin(tx engine.Tx) { c.lease = lease{std: c.std, tx: tx} }
+
+// LastUsed is now, because pgxpool has pinged a connection that was idle for long.
+func (*conn) LastUsed() time.Time { return time.Now() }
+
+func (c *conn) Ping(ctx context.Context) error { return c.pg.Ping(ctx) }
+
+func (c *conn) Diagnose(err error) engine.Fault {
+	switch code := sqlState(err); {
+	case code == serializationFailure || code == deadlockDetected:
+		return engine.Conflict
+	case c.pg.IsClosed():
+		return engine.Lost
+	}
+	return engine.NoFault
+}
+
+func (c *conn) Idle() bool {
+	return !c.dirty && !c.spoiled && !c.pg.IsClosed() && !c.pg.IsBusy() && c.pg.TxStatus() == idle
+}
+
 func (c *conn) Release(reuse bool) (kept bool) {
-	kept = reuse && !c.dirty && !c.spoiled && !c.pg.IsClosed() && !c.pg.IsBusy() && c.pg.TxStatus() == idle
-	if !kept {
+	if kept = reuse && c.Idle(); !kept {
 		c.Kill()
 		_ = c.pgx.Close(context.Background())
 	}
@@ -184,7 +205,7 @@ func (c *conn) Release(reuse bool) (kept bool) {
 }
 
 // ExecStatement implements sqlguard.Conn.
-func (c *conn) ExecStatement(st *engine.Statement, sql string, args []driver.NamedValue) (driver.Result, error) {
+func (c *conn) ExecStatement(st *engine.Statement, sql string, _ *sqlguard.Prepared, args []driver.NamedValue) (driver.Result, error) {
 	if _, err := ready(st, sql); err != nil {
 		return nil, err
 	}
@@ -192,7 +213,7 @@ func (c *conn) ExecStatement(st *engine.Statement, sql string, args []driver.Nam
 }
 
 // QueryStatement implements sqlguard.Conn.
-func (c *conn) QueryStatement(st *engine.Statement, sql string, args []driver.NamedValue) (driver.Rows, error) {
+func (c *conn) QueryStatement(st *engine.Statement, sql string, _ *sqlguard.Prepared, args []driver.NamedValue) (driver.Rows, error) {
 	if _, err := ready(st, sql); err != nil {
 		return nil, err
 	}

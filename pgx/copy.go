@@ -14,7 +14,7 @@ import (
 // connection, and CopyFrom returns when source does.
 func (db *DB) CopyFrom(ctx context.Context, table pgx.Identifier, columns []string, source pgx.CopyFromSource) (int64, error) {
 	var n int64
-	_, err := db.engine.Do(ctx, func(st *engine.Statement) (err error) {
+	_, err := db.engine.Do(ctx, "COPY", func(st *engine.Statement) (err error) {
 		if source == nil {
 			return errors.New("pgxtx: the copy source is nil")
 		}

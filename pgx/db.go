@@ -124,16 +124,23 @@ func (db *DB) SQL() *sql.DB { return db.guard.DB() }
 // directly is outside any unit.
 func (db *DB) Pool() *pgxpool.Pool { return db.pool }
 
-// Close closes the pool, once the units that hold its connections have ended.
-func (db *DB) Close() {
-	db.pool.Close()
+// Shutdown refuses new units with [txn.ErrUnavailable], waits for those that are
+// running and for their hooks, and closes the pool. If ctx ends first, it cancels
+// them, still waits for their outcome, and returns ctx's error.
+func (db *DB) Shutdown(ctx context.Context) error {
+	err := db.engine.Shutdown(ctx)
 	db.guard.Close()
+	db.pool.Close()
+	return err
 }
+
+// Close is [DB.Shutdown] with no limit but the units' own deadlines.
+func (db *DB) Close() { _ = db.Shutdown(context.Background()) }
 
 // Exec is [pgx.Conn.Exec] in the unit that ctx carries.
 func (db *DB) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
 	var tag pgconn.CommandTag
-	_, err := db.engine.Do(ctx, func(st *engine.Statement) error {
+	_, err := db.engine.Do(ctx, sql, func(st *engine.Statement) error {
 		c, err := ready(st, sql)
 		if err == nil {
 			tag, err = c.pgx.Exec(st.Context(), sql, args...)
@@ -150,7 +157,7 @@ func (db *DB) Exec(ctx context.Context, sql string, args ...any) (pgconn.Command
 // read or closed, another statement is [txn.ErrBusy].
 func (db *DB) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
 	r := new(rows)
-	r.st, r.err = db.engine.Do(ctx, func(st *engine.Statement) error {
+	r.st, r.err = db.engine.Do(ctx, sql, func(st *engine.Statement) error {
 		err := r.query(st, sql, args)
 		if err == nil {
 			r.describe()
@@ -163,6 +170,6 @@ func (db *DB) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, err
 // QueryRow is [pgx.Conn.QueryRow] in the unit that ctx carries.
 func (db *DB) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
 	r := new(cursor)
-	r.st, r.err = db.engine.Do(ctx, func(st *engine.Statement) error { return r.query(st, sql, args) })
+	r.st, r.err = db.engine.Do(ctx, sql, func(st *engine.Statement) error { return r.query(st, sql, args) })
 	return (*row)(r)
 }

@@ -69,7 +69,7 @@ SELECT ctid FROM txbound_keys WHERE created_at < now() - make_interval(secs => $
 ORDER BY created_at LIMIT $2 FOR UPDATE SKIP LOCKED))`
 )
 
-func (k keys) Claim(ctx context.Context, r engine.Record) (*engine.Record, error) {
+func (k keys) Claim(ctx context.Context, r *engine.Record) (*engine.Record, error) {
 	for {
 		tag, err := k.db.Exec(ctx, claimSQL, r.Name, r.Key, r.Token, []byte{})
 		if err != nil || tag.RowsAffected() == 1 {
@@ -84,6 +84,9 @@ func (k keys) Claim(ctx context.Context, r engine.Record) (*engine.Record, error
 		}
 	}
 }
+
+// Unclaim has nothing to do: a PostgreSQL cluster takes writes on one node.
+func (keys) Unclaim(context.Context, engine.Record) (bool, error) { return false, nil }
 
 func (k keys) Store(ctx context.Context, r engine.Record) error {
 	return k.db.Queue(ctx, storeSQL, r.Name, r.Key, r.Token, r.Result)

@@ -24,7 +24,7 @@ type pool struct {
 // connKey is where a physical connection's conn is kept in its custom data.
 const connKey = "txbound"
 
-func (p *pool) Acquire(ctx context.Context, tx engine.Tx) (engine.Conn, error) {
+func (p *pool) Acquire(ctx context.Context) (engine.Conn, error) {
 	lent, err := p.connector.Connect(ctx)
 	if err != nil {
 		return nil, err
@@ -40,7 +40,7 @@ func (p *pool) Acquire(ctx context.Context, tx engine.Tx) (engine.Conn, error) {
 		c = newConn(std.Conn())
 		data[connKey] = c
 	}
-	c.lease = lease{std: std, tx: tx}
+	c.lease = lease{std: std}
 	return c, nil
 }
 
@@ -49,9 +49,6 @@ func (p *pool) Free() int {
 	return int(stat.MaxConns() - stat.AcquiredConns())
 }
 
-func (*pool) Conflict(err error) bool {
-	code := sqlState(err)
-	return code == serializationFailure || code == deadlockDetected
-}
+func (p *pool) DropIdle() { p.pool.Reset() }
 
 func (*pool) WriteRefused(err error) bool { return sqlState(err) == readOnlyTransaction }

@@ -37,7 +37,7 @@ const (
 // The first use of a text on a connection takes a round trip to describe it,
 // and sends the writes queued before.
 func (db *DB) Queue(ctx context.Context, sql string, args ...any) error {
-	_, err := db.engine.Do(ctx, func(st *engine.Statement) error { return connOf(st).enqueue(st, sql, args) })
+	_, err := db.engine.Do(ctx, sql, func(st *engine.Statement) error { return connOf(st).enqueue(st, sql, args) })
 	return err
 }
 

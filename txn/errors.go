@@ -31,9 +31,14 @@ var (
 	// Like ErrCommitUnknown, it matches nothing that invites a retry.
 	ErrPartialCommit = errors.New("part of the unit may have been committed")
 
-	// ErrUnavailable means that no connection could be made, or that [Once] lost
-	// its own at COMMIT and found that nothing was stored.
+	// ErrUnavailable means that nothing was stored and that trying again may work:
+	// no connection could be made, it was lost, its server has stopped taking
+	// writes, or the DB is being closed.
 	ErrUnavailable = errors.New("the database is unavailable")
+
+	// ErrConfig means that trying again will not help: the account, the database,
+	// TLS or a parameter is wrong, or the server lacks something that is needed.
+	ErrConfig = errors.New("bad database configuration")
 
 	// ErrBadKey means that a key is empty or longer than [MaxKeySize].
 	ErrBadKey = errors.New("bad key")

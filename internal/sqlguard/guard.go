@@ -12,14 +12,16 @@ import (
 	"database/sql/driver"
 	"sync"
 	"time"
+	"weak"
 
 	"github.com/txbound/txbound/txn/engine"
 )
 
-// Conn is what the guard needs of an adapter's connection, beyond the seam.
+// Conn is what the guard needs of an adapter's connection, beyond the seam. The
+// Prepared is nil for a statement that the user gave as text.
 type Conn interface {
-	ExecStatement(st *engine.Statement, query string, args []driver.NamedValue) (driver.Result, error)
-	QueryStatement(st *engine.Statement, query string, args []driver.NamedValue) (driver.Rows, error)
+	ExecStatement(st *engine.Statement, query string, p *Prepared, args []driver.NamedValue) (driver.Result, error)
+	QueryStatement(st *engine.Statement, query string, p *Prepared, args []driver.NamedValue) (driver.Rows, error)
 	driver.NamedValueChecker
 }
 
@@ -43,6 +45,8 @@ type set struct {
 	ping func(context.Context) error
 	own  func() *sql.DB // for the Guard's own methods, in any mode
 
+	prepared preparedSet
+
 	mu     sync.Mutex
 	dbs    map[mode]*sql.DB
 	closed bool
@@ -54,6 +58,7 @@ const maxStandIns = 256
 // New returns a guard for engine, whose connections must implement [Conn].
 func New(e *engine.Engine, ping func(context.Context) error) *Guard {
 	g := &Guard{engine: e, set: &set{ping: ping, dbs: make(map[mode]*sql.DB)}}
+	g.set.prepared.byText = make(map[string]weak.Pointer[handle])
 	g.set.own = sync.OnceValue(func() *sql.DB { return g.open(false) })
 	return g
 }

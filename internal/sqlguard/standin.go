@@ -16,20 +16,23 @@ import (
 type connector struct{ guard *Guard }
 
 func (c connector) Connect(context.Context) (driver.Conn, error) {
-	return &standIn{guard: c.guard}, nil
+	return &standIn{guard: c.guard, engine: c.guard.engine.WithSession()}, nil
 }
-func (c connector) Open(string) (driver.Conn, error) { return &standIn{guard: c.guard}, nil }
+func (c connector) Open(string) (driver.Conn, error) { return c.Connect(context.Background()) }
 func (c connector) Driver() driver.Driver            { return c }
 
 // A standIn is a connection as far as database/sql knows.
 type standIn struct {
-	guard *Guard
-	unit  *engine.Unit // of the sql.Tx that holds it
+	guard  *Guard
+	engine *engine.Engine // the guard's, with a session of its own
+	unit   *engine.Unit   // of the sql.Tx that holds it
 
 	// Reading a sql.Result or closing a sql.Stmt locks the connection that made it.
 	// Were that lent out again, a unit could wait on a statement that waits for its
 	// locks. So a stand-in that either of them refers to is not reused.
-	retired bool
+	retired  bool
+	returned bool  // database/sql has taken it back for good
+	unused   *stmt // prepared, and not run since
 
 	// Buffers for the rows of one statement at a time.
 	columns []*column
@@ -44,7 +47,7 @@ func (c *standIn) route(ctx context.Context) (*engine.Engine, context.Context) {
 	if c.unit != nil {
 		ctx = c.unit.Adopt(ctx)
 	}
-	return c.guard.engine, ctx
+	return c.engine, ctx
 }
 
 // IsValuer reports whether converting arg may run application code.
@@ -76,12 +79,20 @@ func convert(st *engine.Statement, args []driver.NamedValue) (Conn, error) {
 // convert fails inside the statement, where the unit sees it.
 func (*standIn) CheckNamedValue(*driver.NamedValue) error { return nil }
 
-func (c *standIn) ExecContext(given context.Context, query string, args []driver.NamedValue) (result driver.Result, err error) {
+func (c *standIn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
+	return c.exec(ctx, query, nil, args)
+}
+
+func (c *standIn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
+	return c.query(ctx, query, nil, args)
+}
+
+func (c *standIn) exec(given context.Context, query string, p *Prepared, args []driver.NamedValue) (result driver.Result, err error) {
 	e, ctx := c.route(given)
-	_, err = e.Do(ctx, func(st *engine.Statement) error {
+	_, err = e.Do(ctx, query, func(st *engine.Statement) error {
 		conn, err := convert(st, args)
 		if err == nil {
-			result, err = conn.ExecStatement(st, query, args)
+			result, err = conn.ExecStatement(st, query, p, args)
 		}
 		return err
 	})
@@ -90,14 +101,14 @@ func (c *standIn) ExecContext(given context.Context, query string, args []driver
 	} else {
 		c.retired = true
 	}
-	return result, err
+	return result, final(err)
 }
 
 // versionLimit bounds the one query that may run with no unit: ORMs ask for the
 // server's version as they start, with a context of their own.
 const versionLimit = 10 * time.Second
 
-func (c *standIn) QueryContext(given context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
+func (c *standIn) query(given context.Context, query string, p *Prepared, args []driver.NamedValue) (driver.Rows, error) {
 	e, ctx := c.route(given)
 	if strings.EqualFold(query, "SELECT VERSION()") {
 		e = e.Autocommit(versionLimit)
@@ -108,7 +119,7 @@ func (c *standIn) QueryContext(given context.Context, query string, args []drive
 		if err != nil {
 			return err
 		}
-		if r.inner, err = conn.QueryStatement(st, query, args); err != nil {
+		if r.inner, err = conn.QueryStatement(st, query, p, args); err != nil {
 			return err
 		}
 		r.names = r.inner.Columns()
@@ -119,20 +130,20 @@ func (c *standIn) QueryContext(given context.Context, query string, args []drive
 	// database/sql from racing the caller for that; a plain context does not.
 	var err error
 	if s, ok := given.(*shield); !ok {
-		r.st, err = e.DoWatched(ctx, send)
-	} else if r.st, err = e.Do(ctx, send); err == nil && !r.st.Autocommit() {
+		r.st, err = e.DoWatched(ctx, query, send)
+	} else if r.st, err = e.Do(ctx, query, send); err == nil && !r.st.Autocommit() {
 		s.rows = r.st
 	}
 	if err != nil {
-		return nil, err
+		return nil, final(err)
 	}
 	return r, nil
 }
 
 func (c *standIn) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, error) {
-	unit, err := c.guard.engine.Begin(ctx, txn.Spec{Isolation: sql.IsolationLevel(opts.Isolation), ReadOnly: opts.ReadOnly})
+	unit, err := c.engine.Begin(ctx, txn.Spec{Isolation: sql.IsolationLevel(opts.Isolation), ReadOnly: opts.ReadOnly})
 	if err != nil {
-		return nil, err
+		return nil, final(err)
 	}
 	c.unit = unit
 	return (*tx)(c), nil
@@ -142,25 +153,32 @@ func (c *standIn) Begin() (driver.Tx, error) {
 	return c.BeginTx(context.Background(), driver.TxOptions{})
 }
 
-// Prepare only keeps the text. Each execution finds its own unit, and the
-// adapter prepares on that unit's connection as it would for any statement.
-func (c *standIn) Prepare(query string) (driver.Stmt, error) {
-	c.retired = true
-	return &stmt{c, query}, nil
-}
-
 func (c *standIn) Ping(ctx context.Context) error { return c.guard.set.ping(ctx) }
+
+// IsValid is called as database/sql takes the stand-in back: after a statement or
+// a sql.Tx, or when a sql.Conn is closed. Until then its units share a session.
+func (c *standIn) IsValid() bool {
+	c.engine.EndSession()
+	if c.unused != nil { // had database/sql prepared it, it would have run it
+		c.unused.handle = c.guard.set.prepared.get(c.unused.query, true)
+	}
+	c.returned = c.retired
+	return !c.retired
+}
 
 // With ResetSession and IsValid, database/sql keeps a stand-in after a
 // transaction whose context has ended.
 func (*standIn) ResetSession(context.Context) error { return nil }
-func (c *standIn) IsValid() bool                    { return !c.retired }
-func (*standIn) Close() error                       { return nil }
+
+func (c *standIn) Close() error {
+	c.engine.EndSession()
+	return nil
+}
 
 // tx is a standIn as a driver.Tx.
 type tx standIn
 
-func (t *tx) Commit() error   { return t.take().Commit() }
+func (t *tx) Commit() error   { return final(t.take().Commit()) }
 func (t *tx) Rollback() error { return t.take().Rollback() }
 
 func (t *tx) take() *engine.Unit {
@@ -169,21 +187,8 @@ func (t *tx) take() *engine.Unit {
 	return unit
 }
 
-type stmt struct {
-	conn  *standIn
-	query string
+// final hides driver.ErrBadConn, on which database/sql would run the statement
+// again: a second unit with a second budget, after the first has failed.
+func final(err error) error {
+	return engine.Without(err, driver.ErrBadConn)
 }
-
-func (s *stmt) ExecContext(ctx context.Context, args []driver.NamedValue) (driver.Result, error) {
-	return s.conn.ExecContext(ctx, s.query, args)
-}
-
-func (s *stmt) QueryContext(ctx context.Context, args []driver.NamedValue) (driver.Rows, error) {
-	return s.conn.QueryContext(ctx, s.query, args)
-}
-
-// database/sql calls neither Exec nor Query on a statement that has the above.
-func (*stmt) Exec([]driver.Value) (driver.Result, error) { return nil, txn.ErrNoUnit }
-func (*stmt) Query([]driver.Value) (driver.Rows, error)  { return nil, txn.ErrNoUnit }
-func (*stmt) NumInput() int                              { return -1 }
-func (*stmt) Close() error                               { return nil }

@@ -166,7 +166,7 @@ func connectionLostInSavepoint(t *testing.T, f *fixture) {
 		assert.Error(t, db.insert(ctx, 3))
 		return nil
 	})
-	assert.ErrorContains(t, err, "could not be rolled back alone")
+	assert.ErrorIs(t, err, txn.ErrUnavailable)
 	assert.Equal(t, txn.RolledBack, db.lastReport().Outcome)
 	f.requireUntouched()
 }

@@ -21,7 +21,7 @@ func retryCases() []testCase {
 		{name: "DeadlockInASavepoint", run: deadlocked(loseInSavepoint)},
 		{name: "SerializationFailureInAStatement", run: staleWrite, only: func(t Target) bool { return t.Kind != testsupport.MySQL84 }},
 		{name: "SerializationFailureAtCommit", run: writeSkew, only: onPostgres},
-		{name: "NoRetryAfterACut", run: noRetryAfterACut, only: readableWire},
+		{name: "CutIsRetriedOnlyBeforeCommit", run: retryAfterACut, only: readableWire},
 		{name: "NoRetryAfterATimeout", run: noRetryAfterATimeout},
 	}
 }
@@ -160,21 +160,25 @@ func writeSkew(t *testing.T, f *fixture) {
 	assert.Equal(t, 3, f.counter(2))
 }
 
-func noRetryAfterACut(t *testing.T, f *fixture) {
+func retryAfterACut(t *testing.T, f *fixture) {
 	db := f.open(setup{proxy: true})
 	for _, c := range []struct {
+		spec txn.Spec
 		at   testsupport.Match
-		want txn.Outcome
-	}{{testsupport.Contains(bumpSQL), txn.RolledBack}, {testsupport.IsCommit, txn.Unknown}} {
+		want error
+		runs int
+	}{
+		{ample, testsupport.Contains(bumpSQL), txn.ErrUnavailable, 1},
+		{persistent, testsupport.Contains(bumpSQL), nil, 2},
+		{persistent, testsupport.IsCommit, txn.ErrCommitUnknown, 1},
+	} {
 		db.proxy.On(c.at, testsupport.CutReply)
 		runs := 0
-		err := db.RunInTx(t.Context(), persistent, func(ctx context.Context) error { runs++; return db.bump(ctx, 1) })
-		assert.Equal(t, c.want == txn.Unknown, errors.Is(err, txn.ErrCommitUnknown), "%v", err)
-		assert.Equal(t, c.want, db.lastReport().Outcome)
-		assert.Equal(t, 1, runs)
+		assert.ErrorIs(t, db.RunInTx(t.Context(), c.spec, func(ctx context.Context) error { runs++; return db.bump(ctx, 1) }), c.want)
+		assert.Equal(t, c.runs, runs)
 	}
 	f.requireIdle()
-	assert.Equal(t, 1, f.counter(1))
+	assert.Equal(t, 2, f.counter(1))
 }
 
 func noRetryAfterATimeout(t *testing.T, f *fixture) {

@@ -28,7 +28,6 @@ type attempt struct {
 	top       *frame     // the innermost open frame
 	stmt      *Statement // being sent, or with results still to read
 	connState connState
-	conflict  bool       // the first failure was a serialization failure or a deadlock
 	partial   *txn.Error // set if a statement committed by itself; it outranks any other error
 	hooks     []hook
 	once      onceState
@@ -54,10 +53,11 @@ const (
 
 // newAttempt starts an attempt on conn, and returns its outermost unit.
 func newAttempt(ctx context.Context, cancel context.CancelFunc, c *call, conn Conn, now time.Time) *Unit {
-	a := &attempt{call: c, conn: conn, ctx: endless{c.ctx}, acquired: now}
+	a := &attempt{call: c, conn: conn, ctx: endless{&c.ctx}, acquired: now}
 	a.changed.L = &a.mu
-	a.root = Unit{caller: c.ctx, ctx: ctx, cancel: cancel, attempt: a, name: c.spec.Name, start: c.start, deadline: c.deadline}
+	a.root = Unit{caller: &c.ctx, ctx: ctx, cancel: cancel, attempt: a, name: c.spec.Name, start: c.start, deadline: c.deadline}
 	a.root.openFrame()
+	conn.Begin(Tx{Isolation: c.spec.Isolation, ReadOnly: c.spec.ReadOnly, Deadline: c.deadline, Grace: c.engine.cfg.Grace})
 	a.root.watch()
 	return &a.root
 }
@@ -77,14 +77,17 @@ func (a *attempt) kill() {
 // release gives the connection back. The transaction ended at the given time.
 func (a *attempt) release(ended time.Time) {
 	a.mu.Lock()
-	reuse := a.connState == connFit
+	reuse, stopped, demoted := a.connState == connFit, a.root.frame.outOfTime(), a.root.frame.fault == Demoted
 	a.connState = connReturned
 	if !a.firstStatement.IsZero() {
 		a.open = ended.Sub(a.firstStatement)
 	}
 	a.mu.Unlock()
 
-	if !a.conn.Release(reuse) {
+	if demoted {
+		a.call.engine.pool.DropIdle() // they lead to the same server
+	}
+	if !a.call.engine.giveBack(a.conn, reuse, stopped) {
 		a.mu.Lock()
 		a.connState = connClosed
 		a.mu.Unlock()
@@ -96,8 +99,19 @@ func (a *attempt) release(ended time.Time) {
 func (a *attempt) checkPartial(err error) {
 	if a.partial == nil && errors.Is(err, txn.ErrPartialCommit) {
 		a.partial = a.root.error(err)
-		a.root.frame.fail(txn.Partial, a.partial)
+		a.root.frame.fail(failure{cause: a.partial, outcome: txn.Partial})
 	}
+}
+
+// diagnose returns the fault behind an error of the driver, and that error as the
+// caller is to get it. The caller holds mu.
+func (a *attempt) diagnose(err error) (Fault, error) {
+	fault := a.conn.Diagnose(err)
+	if fault == Lost || fault == Demoted {
+		a.markUnfit()
+		err = unavailable(err)
+	}
+	return fault, err
 }
 
 // addTo adds the attempt's figures to r. The caller holds mu.

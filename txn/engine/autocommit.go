@@ -24,8 +24,8 @@ func (e *Engine) Autocommit(limit time.Duration) *Engine {
 // when ctx ends. It drops their error then, and the driver cannot tell whether
 // the reader has been given nil or the context's error. Neither a commit nor a
 // rollback would always match, so if ctx can end, a unit of its own is read-only.
-func (e *Engine) DoWatched(ctx context.Context, send func(*Statement) error) (*Statement, error) {
-	return e.do(ctx, txn.Spec{ReadOnly: ctx.Done() != nil}, send)
+func (e *Engine) DoWatched(ctx context.Context, sql string, send func(*Statement) error) (*Statement, error) {
+	return e.do(ctx, txn.Spec{ReadOnly: ctx.Done() != nil}, sql, send)
 }
 
 // explain adds the reason and the remedy to an error that [Engine.DoWatched] brought about.
@@ -38,7 +38,7 @@ func (st *Statement) explain(err error) error {
 }
 
 // doAndEnd runs the only statement of u. The unit ends when that statement does.
-func (u *Unit) doAndEnd(send func(*Statement) error) (st *Statement, err error) {
+func (u *Unit) doAndEnd(sql string, send func(*Statement) error) (st *Statement, err error) {
 	err, u.kind = errAbandoned, statementUnit // err stays if send panics
 	defer func() {
 		if st == nil {
@@ -47,7 +47,7 @@ func (u *Unit) doAndEnd(send func(*Statement) error) (st *Statement, err error) 
 			st = nil
 		}
 	}()
-	return u.do(u.context(), send)
+	return u.do(u.context(), sql, send)
 }
 
 // Autocommit reports whether the statement is a unit of its own, which commits

@@ -28,7 +28,9 @@ func (e *Engine) Begin(ctx context.Context, spec txn.Spec) (*Unit, error) {
 		own.Isolation, own.ReadOnly = spec.Isolation, spec.ReadOnly
 		var c *call
 		if c, err = e.newCall(ctx, own); err == nil {
-			u, err = c.begin()
+			if u, err = c.begin(); err != nil {
+				c.close()
+			}
 		}
 	}
 	if err != nil {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"time"
 
@@ -15,7 +14,8 @@ import (
 // Only the goroutine that ends its current attempt changes it.
 type call struct {
 	engine   *Engine
-	ctx      context.Context // the caller's
+	ctx      callContext
+	cancel   context.CancelCauseFunc
 	spec     txn.Spec
 	start    time.Time
 	deadline time.Time
@@ -23,12 +23,14 @@ type call struct {
 	failures int        // attempts that count against spec.Attempts
 }
 
-// newCall fixes the deadline of an outermost unit, or rejects the unit.
+// newCall fixes the deadline of an outermost unit, or rejects the unit. With
+// no error, call.close must follow.
 func (e *Engine) newCall(ctx context.Context, spec txn.Spec) (*call, error) {
 	if e.cfg.Start != nil {
 		ctx = e.cfg.Start(ctx, spec)
 	}
-	c := &call{engine: e, ctx: ctx, spec: spec, start: time.Now(), report: txn.Report{Name: spec.Name}}
+	c := &call{engine: e, spec: spec, start: time.Now(), report: txn.Report{Name: spec.Name}}
+	c.ctx = callContext{ctx, c}
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return nil, c.finish(txn.Canceled, refuse(spec, both(context.Canceled, context.Cause(ctx))))
 	}
@@ -42,11 +44,23 @@ func (e *Engine) newCall(ctx context.Context, spec txn.Spec) (*call, error) {
 		return nil, c.finish(txn.Rejected, err)
 	}
 	c.report.Budget, c.deadline = budget, c.start.Add(budget)
+	c.ctx.Context, c.cancel = context.WithCancelCause(ctx)
+	if !e.work.enter(c) {
+		defer c.cancel(nil)
+		return nil, c.finish(txn.Rejected, refuse(spec, errShutdown))
+	}
 	return c, nil
+}
+
+// close follows all else that a call does, hooks included.
+func (c *call) close() {
+	c.cancel(nil)
+	c.leave()
 }
 
 // run makes attempts until one of them finishes the call.
 func (c *call) run(fn func(context.Context) error) error {
+	defer c.close()
 	for {
 		u, err := c.begin()
 		if err != nil {
@@ -55,8 +69,8 @@ func (c *call) run(fn func(context.Context) error) error {
 		if err = u.run(fn); c.report.Outcome != "" {
 			return err
 		}
-		pause(c.ctx, min(backoff(c.report.Attempts), time.Until(c.deadline)/2))
-		if outcome, cause := expired(c.ctx, c.deadline, time.Now()); cause != nil {
+		pause(&c.ctx, min(backoff(c.report.Attempts), time.Until(c.deadline)/2))
+		if outcome, cause := expired(&c.ctx, c.deadline, time.Now()); cause != nil {
 			return c.finish(outcome, both(c.error(txn.PhaseBackoff, cause), err))
 		}
 	}
@@ -64,7 +78,7 @@ func (c *call) run(fn func(context.Context) error) error {
 
 // begin takes a connection, starts an attempt on it, and returns its outermost unit.
 func (c *call) begin() (*Unit, error) {
-	ctx, cancel := context.WithDeadlineCause(c.ctx, c.deadline, txn.ErrTimeout)
+	ctx, cancel := context.WithDeadlineCause(&c.ctx, c.deadline, txn.ErrTimeout)
 	asked := time.Now()
 	conn, err := c.acquire(ctx)
 	got := time.Now()
@@ -76,13 +90,15 @@ func (c *call) begin() (*Unit, error) {
 		c.report.Attempts++
 		return newAttempt(ctx, cancel, c, conn, got), nil
 	case err == nil:
-		conn.Release(true)
+		c.engine.giveBack(conn, true, true)
 	case cause != nil:
 		cause = quoting(cause, err) // err may match a context error of the other class
 	case errors.Is(err, errShed):
 		outcome, cause = txn.Shed, err
+	case errors.Is(err, txn.ErrConfig), errors.Is(err, txn.ErrBusy):
+		outcome, cause = txn.RolledBack, err
 	default:
-		outcome, cause = txn.RolledBack, fmt.Errorf("%w: %w", txn.ErrUnavailable, err)
+		outcome, cause = txn.RolledBack, unavailable(err)
 	}
 	cancel()
 	return nil, c.finish(outcome, c.error(txn.PhasePoolWait, cause))
@@ -91,7 +107,7 @@ func (c *call) begin() (*Unit, error) {
 // finish reports the call's outcome and returns err.
 func (c *call) finish(outcome txn.Outcome, err error) error {
 	c.report.Outcome, c.report.Err, c.report.Elapsed = outcome, err, time.Since(c.start)
-	c.engine.observe(c.ctx, c.report)
+	c.engine.observe(&c.ctx, c.report)
 	return err
 }
 

@@ -19,15 +19,15 @@ var (
 // A Pool lends connections. It is safe for concurrent use, and comparable: two
 // units share a database when their pools are equal.
 type Pool interface {
-	// Acquire waits for a connection. The transaction that tx describes begins
-	// with the first statement on it.
-	Acquire(ctx context.Context, tx Tx) (Conn, error)
+	// Acquire waits for a connection, and passes over any that it can see is
+	// closed. An error that trying again will not cure wraps txn.ErrConfig.
+	Acquire(ctx context.Context) (Conn, error)
 
 	// Free is how many connections could be had now with no wait for a release.
 	Free() int
 
-	// Conflict reports whether err is a serialization failure or a deadlock.
-	Conflict(err error) bool
+	// DropIdle sees to it that no connection that is idle now is lent again.
+	DropIdle()
 
 	// WriteRefused reports whether err says that the transaction is read-only.
 	WriteRefused(err error) bool
@@ -43,10 +43,25 @@ type Tx struct {
 	Grace     time.Duration // past Deadline, the server may give up on the client
 }
 
-// A Conn runs one transaction. Its methods are called one at a time, except
-// Cancel and Kill, which may overlap any method but Release. Only the context
-// given to Cancel ever ends: the engine stops work through Cancel and Kill.
+// A Conn runs transactions, one after another, until it is released. Its methods
+// are called one at a time, except Cancel and Kill, which may overlap any method
+// but Release. Only the contexts given to Ping and Cancel ever end: the engine
+// stops work through Cancel and Kill.
 type Conn interface {
+	// LastUsed is when the connection was last known to work.
+	LastUsed() time.Time
+
+	// Ping makes a round trip.
+	Ping(ctx context.Context) error
+
+	// Begin describes the next transaction. It sends nothing: the transaction
+	// begins with its first statement.
+	Begin(tx Tx)
+
+	// Diagnose says what kind of fault is behind an error from a statement,
+	// RollbackTo or Commit. It sends nothing.
+	Diagnose(err error) Fault
+
 	// Finish follows each statement, once its results are read or it has
 	// failed with err. It returns the statement's final error, which wraps
 	// txn.ErrPartialCommit if the statement may have committed the transaction.
@@ -82,10 +97,25 @@ type Conn interface {
 	// block.
 	Kill()
 
-	// Release gives the connection back. It is kept for other work only if
-	// reuse is set and the adapter knows it to be idle.
+	// Idle reports whether the connection is alive and has no transaction open.
+	Idle() bool
+
+	// Release gives the connection back. It is kept for other work only if reuse
+	// is set, it is idle, and its session is as it was when it was acquired.
 	Release(reuse bool) (kept bool)
 }
+
+// A Fault is a cause of failure that another attempt may not meet.
+type Fault uint8
+
+// The faults.
+const (
+	NoFault   Fault = iota // any other error
+	Conflict               // a serialization failure or a deadlock
+	StalePlan              // a prepared statement that a migration has outdated
+	Lost                   // the connection is gone
+	Demoted                // the server has stopped taking writes, as in a failover
+)
 
 // Keys is the table behind txn.Once. Its methods run ordinary statements in
 // the unit that ctx carries.
@@ -94,7 +124,16 @@ type Keys interface {
 	// r's name and key. It waits out any transaction that has claimed them. If
 	// it finds a record, it makes this transaction's commit a real write, so
 	// that the commit succeeds only once that record is durable and replicated.
-	Claim(ctx context.Context, r Record) (*Record, error)
+	//
+	// If r.Schema is set, Claim uses the table in that schema. If not, and it
+	// inserts r, it sets r.Schema to where it did so.
+	Claim(ctx context.Context, r *Record) (*Record, error)
+
+	// Unclaim follows a Claim that was made only to see that the key is free. It
+	// returns false if that Claim has proved it, and a rollback is to follow. Where
+	// a transaction on another node could still take the key, it deletes r and
+	// returns true: committing then makes that transaction fail.
+	Unclaim(ctx context.Context, r Record) (commit bool, err error)
 
 	// Store sets the result of a record that this transaction claimed.
 	Store(ctx context.Context, r Record) error
@@ -105,6 +144,7 @@ type Keys interface {
 
 // A Record is one row of the key table.
 type Record struct {
+	Schema string // of its table; on MySQL, the database
 	Name   []byte
 	Key    []byte
 	Token  []byte // 16 random bytes that tell one attempt's record from a rival's

@@ -22,13 +22,19 @@ func (u *Unit) end(callbackErr error) error {
 	}
 
 	a := u.attempt
+	if u.kind != callbackUnit {
+		defer a.call.close()
+	}
 	if before.cause == nil && callbackErr == nil {
-		outcome, err := a.commit()
-		return a.finish(outcome, err, true)
+		return a.finish(a.commit())
 	}
 	u.closeContext()
 	u.frame.rollBack()
-	return a.finish(u.frame.outcome, before.combine(callbackErr), callbackErr != errAbandoned) //nolint:errorlint // set by Unit.run
+	fault := before.fault
+	if callbackErr == errAbandoned || doubt(callbackErr) != nil { //nolint:errorlint // set by Unit.run
+		fault = NoFault // so that it is not tried again
+	}
+	return a.finish(u.frame.outcome, fault, before.combine(callbackErr))
 }
 
 // completeStatements closes results that the callback left open. It also sends a
@@ -44,7 +50,7 @@ func (u *Unit) completeStatements() {
 		st.mu.Unlock()
 	}
 	if u.parent != nil && u.ownsFrame() {
-		_, _ = u.do(u.context(), func(st *Statement) error { return a.conn.Flush(st.Context(), st.deadline) })
+		_, _ = u.do(u.context(), "", func(st *Statement) error { return a.conn.Flush(st.Context(), st.deadline) })
 	}
 }
 
@@ -59,18 +65,18 @@ func (u *Unit) markReturned(callbackErr error) failure {
 	switch {
 	case callbackErr != nil:
 	case u.children > 0:
-		u.fail(busy("the callback returned while a nested unit was still running"))
+		u.fail(NoFault, busy("the callback returned while a nested unit was still running"))
 	case a.stmt != nil && a.stmt.unit == u:
-		u.fail(busy("the callback returned while a statement was still running"))
+		u.fail(NoFault, busy("the callback returned while a statement was still running"))
 	}
 	u.returned = true
 
 	before := f.failure
 	switch {
 	case before.cause != nil && u.kind == manualUnit && u.parent != nil:
-		f.outer.fail(f.outcome, f.cause) // see Engine.Begin
+		f.outer.fail(f.failure) // see Engine.Begin
 	case callbackErr != nil:
-		u.fail(ignored(callbackErr))
+		u.fail(NoFault, ignored(callbackErr))
 	case u.parent == nil:
 		f.moveTo(committing)
 	case u.ownsFrame() && f.moveTo(committed):
@@ -83,15 +89,23 @@ func (u *Unit) markReturned(callbackErr error) failure {
 // combine returns the error of a unit whose callback returned err, given the
 // failure that its frame may already have had.
 func (f failure) combine(err error) error {
-	switch {
+	switch class := doubt(err); {
+	case class != nil: // from a detached unit, whose work may be stored
+		if invitesRetry(err) {
+			err = fmt.Errorf("%w (%s)", class, err.Error())
+		}
+		if f.outOfTime() {
+			err = quoting(err, f.cause)
+		}
+		return err
 	case f.cause == nil:
 		return err
 	case f.outcome == txn.TimedOut:
 		// A deadline inside the frame ends the frame's context by cancelling it, and
 		// the callback may pass that on. A timeout must not look like both.
-		return both(f.cause, without(err, context.Canceled))
+		return both(f.cause, Without(err, context.Canceled))
 	case f.outcome == txn.Canceled:
-		return both(f.cause, without(err, context.DeadlineExceeded))
+		return both(f.cause, Without(err, context.DeadlineExceeded))
 	case err == nil:
 		return f.cause
 	}
@@ -128,7 +142,7 @@ func (u *Unit) endNested(before failure, callbackErr error) error {
 
 // commit sends COMMIT and releases the connection. COMMIT is never cancelled, but
 // Unit.contextEnded gives up on it at the deadline plus Grace.
-func (a *attempt) commit() (outcome txn.Outcome, err error) {
+func (a *attempt) commit() (outcome txn.Outcome, fault Fault, err error) {
 	c, f, sent := a.call, a.root.frame, time.Now()
 	known, answered := false, false
 	err = errAbandoned
@@ -142,6 +156,10 @@ func (a *attempt) commit() (outcome txn.Outcome, err error) {
 		a.mu.Lock()
 		a.inDatabase += now.Sub(sent)
 		switch {
+		case !known && c.spec.ReadOnly: // it had nothing to store
+			a.markUnfit()
+			outcome, fault, err = txn.RolledBack, Lost, c.error(txn.PhaseCommit, quoting(txn.ErrUnavailable, err))
+			f.moveTo(rolledBack)
 		case !known:
 			f.moveTo(unknown)
 			a.markUnfit()
@@ -150,8 +168,8 @@ func (a *attempt) commit() (outcome txn.Outcome, err error) {
 			f.moveTo(committed)
 			outcome = txn.Committed
 		case now.Before(c.deadline):
-			a.conflict = c.engine.pool.Conflict(err)
-			outcome, err = txn.RolledBack, c.error(txn.PhaseCommit, err)
+			fault, err = a.diagnose(err)
+			f.fault, outcome, err = fault, txn.RolledBack, c.error(txn.PhaseCommit, err)
 		default:
 			outcome, err = txn.TimedOut, c.error(txn.PhaseCommit, both(txn.ErrTimeout, err))
 		}
@@ -166,17 +184,17 @@ func (a *attempt) commit() (outcome txn.Outcome, err error) {
 			c.engine.load.record(c.spec.Name, now.Sub(a.acquired), now)
 		}
 		if !answered {
-			_ = a.finish(outcome, err, false)
+			_ = a.finish(outcome, NoFault, err)
 		}
 	}()
 	known, err = a.conn.Commit(&a.ctx)
 	answered = true
-	return "", err
+	return "", NoFault, err
 }
 
 // finish follows the release of the connection. It settles an unknown outcome if
 // it can, finishes the call unless that is to be retried, and runs the hooks.
-func (a *attempt) finish(outcome txn.Outcome, err error, mayRetry bool) error {
+func (a *attempt) finish(outcome txn.Outcome, fault Fault, err error) error {
 	c := a.call
 	a.reporting.Wait()
 	a.mu.Lock()
@@ -189,14 +207,14 @@ func (a *attempt) finish(outcome txn.Outcome, err error, mayRetry bool) error {
 		err = fmt.Errorf("%w; the statement could not be stopped: %s", err, a.cancelErr.Error())
 	}
 	a.addTo(&c.report)
-	retry, once := mayRetry && outcome == txn.RolledBack && a.conflict, a.once
+	retry, once := outcome == txn.RolledBack && fault != NoFault && a.root.kind == callbackUnit, a.once
 	a.mu.Unlock()
 
 	if outcome == txn.Unknown && once.stage == onceWorking {
 		outcome, err = a.settle(err)
 	}
 	// Losing the race for a key repeats none of the user's work, so it is not counted.
-	if retry && once.stage != onceClaiming {
+	if retry && (once.stage != onceClaiming || fault != Conflict) {
 		c.failures++
 		retry = c.failures < c.spec.Attempts
 	}

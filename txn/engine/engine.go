@@ -17,6 +17,8 @@ type Engine struct {
 	pool       Pool
 	cfg        txn.Config
 	load       *load
+	work       *work
+	session    *session  // see WithSession
 	autocommit *txn.Spec // if set, the unit for a statement that has none
 }
 
@@ -30,7 +32,7 @@ func New(pool Pool, cfg txn.Config) (*Engine, error) {
 	}
 	cfg.Margin = cmp.Or(cfg.Margin, budget.DefaultMargin)
 	cfg.Grace = cmp.Or(cfg.Grace, defaultGrace)
-	return &Engine{pool: pool, cfg: cfg, load: new(load)}, nil
+	return &Engine{pool: pool, cfg: cfg, load: new(load), work: newWork()}, nil
 }
 
 // RunInTx implements [txn.Runner].

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"context"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 
@@ -37,8 +39,8 @@ func quoting(cause, other error) error {
 	return fmt.Errorf("%w (%s)", cause, other.Error())
 }
 
-// without returns an error like err that does not match class.
-func without(err, class error) error {
+// Without returns an error like err that does not match class.
+func Without(err, class error) error {
 	if !errors.Is(err, class) {
 		return err
 	}
@@ -60,3 +62,32 @@ func ignored(err error) error {
 
 // busy is txn.ErrBusy with its reason.
 func busy(reason string) error { return fmt.Errorf("%w: %s", txn.ErrBusy, reason) }
+
+// cannotGoOn is the cause of a transaction that no savepoint can recover.
+func cannotGoOn(err error) error { return fmt.Errorf("the transaction cannot go on: %w", err) }
+
+// unavailable makes err match txn.ErrUnavailable.
+func unavailable(err error) error {
+	if errors.Is(err, txn.ErrUnavailable) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", txn.ErrUnavailable, err)
+}
+
+// doubt returns txn.ErrCommitUnknown or txn.ErrPartialCommit if err matches one.
+func doubt(err error) error {
+	defer func() { _ = recover() }() // a callback's error may be a typed nil, whose Unwrap panics
+	for _, class := range [...]error{txn.ErrCommitUnknown, txn.ErrPartialCommit} {
+		if errors.Is(err, class) {
+			return class
+		}
+	}
+	return nil
+}
+
+// invitesRetry reports whether err passes a test by which callers decide that
+// nothing was stored.
+func invitesRetry(err error) bool {
+	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) || errors.Is(err, txn.ErrUnavailable) ||
+		errors.Is(err, driver.ErrBadConn) || errors.As(err, new(interface{ Timeout() bool })) || errors.As(err, new(interface{ SafeToRetry() bool }))
+}

@@ -21,6 +21,7 @@ type frame struct {
 type failure struct {
 	cause   *txn.Error
 	outcome txn.Outcome
+	fault   Fault
 }
 
 type state uint8
@@ -42,7 +43,7 @@ var transitions = [unknown + 1][]state{
 	failed:      {stopped, rollingBack, rolledBack}, // the last, along with a frame around it
 	stopped:     {rollingBack, rolledBack},
 	rollingBack: {rolledBack},
-	committing:  {committed, unknown, rollingBack},
+	committing:  {committed, unknown, rollingBack, rolledBack}, // the last, if it was read-only
 }
 
 // moveTo changes the state if transitions allows that, and reports whether it did.
@@ -55,13 +56,13 @@ func (f *frame) moveTo(next state) bool {
 }
 
 // fail records a failure of f and of the frames open inside it.
-func (f *frame) fail(outcome txn.Outcome, cause *txn.Error) {
+func (f *frame) fail(why failure) {
 	if f.state != running {
 		return
 	}
 	for inner := range f.andInner {
 		if inner.moveTo(failed) {
-			inner.outcome, inner.cause = outcome, cause
+			inner.failure = why
 		}
 	}
 }
@@ -72,8 +73,8 @@ func (f *frame) andInner(yield func(*frame) bool) {
 	}
 }
 
-// outOfTime reports whether the first failure was a deadline or a cancellation.
-func (f *frame) outOfTime() bool { return f.outcome == txn.TimedOut || f.outcome == txn.Canceled }
+// outOfTime reports whether the failure is a deadline or a cancellation.
+func (f failure) outOfTime() bool { return f.outcome == txn.TimedOut || f.outcome == txn.Canceled }
 
 // kept reports whether f's work is part of what the transaction would commit.
 func (f *frame) kept() bool { return f.outer == nil || f.state == committed && f.outer.kept() }

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"time"
 
 	"github.com/txbound/txbound/txn"
 )
@@ -35,8 +36,10 @@ func (a *attempt) runHooks(committed bool) {
 }
 
 func (c *call) runHook(fn func(context.Context)) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.ctx), c.engine.cfg.Grace)
+	grace := c.engine.cfg.Grace
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(&c.ctx), grace)
 	defer cancel()
+	defer time.AfterFunc(grace+stuckAfter(grace), c.leave).Stop() // it may even be waiting in Close
 	defer c.engine.logPanic(ctx, "txn: hook panicked", c.spec.Name)
 	fn(ctx)
 }

@@ -28,6 +28,12 @@ var (
 	step    = txn.Spec{Name: "step", Nest: txn.Savepoint}
 )
 
+var (
+	errLost, errDemoted, errStale = errors.New("lost"), errors.New("read-only"), errors.New("stale")
+
+	faults = map[error]engine.Fault{txntest.ErrConflict: engine.Conflict, errLost: engine.Lost, errDemoted: engine.Demoted, errStale: engine.StalePlan}
+)
+
 func nothing(context.Context) error { return nil }
 
 // bubble runs a subtest on a fake clock, so that durations are exact.
@@ -44,6 +50,8 @@ type rig struct {
 
 	slots  chan struct{}
 	commit func() (known bool, err error)
+	idle   func() time.Duration
+	ping   func(context.Context) error
 
 	savepoint, cancel, close func() error // each may be nil
 
@@ -56,6 +64,7 @@ type rig struct {
 func newRig(t *testing.T, size int, cfg txn.Config) *rig {
 	t.Helper()
 	r := &rig{slots: make(chan struct{}, size), commit: func() (bool, error) { return true, nil }}
+	r.idle = func() time.Duration { return 0 }
 	cfg.Logger = slog.New(slog.NewTextHandler(&r.log, nil))
 	if cfg.Observe == nil {
 		cfg.Observe = func(_ context.Context, report txn.Report) {
@@ -96,11 +105,11 @@ func (r *rig) last() txn.Report {
 
 // statement runs one that comes to err.
 func (r *rig) statement(ctx context.Context, err error) error {
-	_, err = r.Do(ctx, func(*engine.Statement) error { return err })
+	_, err = r.Do(ctx, "", func(*engine.Statement) error { return err })
 	return err
 }
 
-func (r *rig) Acquire(ctx context.Context, _ engine.Tx) (engine.Conn, error) {
+func (r *rig) Acquire(ctx context.Context) (engine.Conn, error) {
 	select {
 	case r.slots <- struct{}{}:
 		r.note("acquire")
@@ -111,7 +120,7 @@ func (r *rig) Acquire(ctx context.Context, _ engine.Tx) (engine.Conn, error) {
 }
 
 func (r *rig) Free() int             { return cap(r.slots) - len(r.slots) }
-func (*rig) Conflict(err error) bool { return errors.Is(err, txntest.ErrConflict) }
+func (r *rig) DropIdle()             { r.note("drop idle") }
 func (*rig) WriteRefused(error) bool { return false }
 
 type rigConn struct{ *rig }
@@ -139,8 +148,20 @@ func (c rigConn) Savepoint(_ context.Context, _ time.Time, name string) error {
 func (c rigConn) RollbackTo(_ context.Context, name string) error {
 	return c.act("rollback to "+name, nil)
 }
-func (c rigConn) Cancel(context.Context) error            { return c.act("cancel", c.cancel) }
-func (c rigConn) Kill()                                   { c.note("kill") }
+func (c rigConn) Cancel(context.Context) error   { return c.act("cancel", c.cancel) }
+func (c rigConn) Kill()                          { c.note("kill") }
+func (c rigConn) LastUsed() time.Time            { return time.Now().Add(-c.idle()) }
+func (c rigConn) Ping(ctx context.Context) error { c.note("ping"); return c.ping(ctx) }
+func (rigConn) Begin(engine.Tx)                  {}
+func (rigConn) Idle() bool                       { return true }
+func (rigConn) Diagnose(err error) engine.Fault {
+	for cause, fault := range faults {
+		if errors.Is(err, cause) {
+			return fault
+		}
+	}
+	return engine.NoFault
+}
 func (rigConn) Finish(_ context.Context, err error) error { return err }
 func (rigConn) Flush(context.Context, time.Time) error    { return nil }
 func (rigConn) ReleaseSavepoint(string)                   {}

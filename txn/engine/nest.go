@@ -74,7 +74,7 @@ func (u *Unit) savepoint() string { return "txbound_" + strconv.Itoa(u.depth) }
 // unit, because it carries that unit's queued writes.
 func (u *Unit) setSavepoint() error {
 	a := u.attempt
-	_, err := u.parent.do(u.parent.context(), func(st *Statement) error {
+	_, err := u.parent.do(u.parent.context(), "SAVEPOINT", func(st *Statement) error {
 		if err := a.conn.Savepoint(st.Context(), st.deadline, u.savepoint()); err != nil {
 			return err
 		}

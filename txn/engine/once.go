@@ -31,7 +31,7 @@ const (
 // Once implements link.Unit.
 func (u *unitContext) Once(ctx context.Context, c *link.Claim, work func() ([]byte, error)) ([]byte, error) {
 	a := u.attempt
-	ours, held, err := u.claim(ctx, c)
+	ours, held, err := u.claim(ctx, c, "")
 	switch {
 	case err != nil:
 		return nil, err
@@ -50,7 +50,7 @@ func (u *unitContext) Once(ctx context.Context, c *link.Claim, work func() ([]by
 }
 
 // claim inserts a record for c's key, unless another record holds that key.
-func (u *unitContext) claim(ctx context.Context, c *link.Claim) (ours Record, held *Record, err error) {
+func (u *unitContext) claim(ctx context.Context, c *link.Claim, schema string) (ours Record, held *Record, err error) {
 	a := u.attempt
 	a.mu.Lock()
 	if u.parent == nil && a.once.stage == 0 {
@@ -60,9 +60,9 @@ func (u *unitContext) claim(ctx context.Context, c *link.Claim) (ours Record, he
 	}
 	a.mu.Unlock()
 
-	ours = Record{Name: []byte(c.Name), Key: []byte(c.Key), Token: make([]byte, 16)}
+	ours = Record{Schema: schema, Name: []byte(c.Name), Key: []byte(c.Key), Token: make([]byte, 16)}
 	_, _ = rand.Read(ours.Token) // never fails
-	held, err = a.call.engine.pool.Claim(ctx, ours)
+	held, err = a.call.engine.pool.Claim(ctx, &ours)
 	if held != nil && len(held.Result) == 0 {
 		return ours, nil, fmt.Errorf("txn: unit %q: its key is in use by a Once around it", c.Name)
 	}
@@ -71,18 +71,22 @@ func (u *unitContext) claim(ctx context.Context, c *link.Claim) (ours Record, he
 
 // HasKey implements link.Unit.
 func (u *unitContext) HasKey(ctx context.Context, c *link.Claim) (bool, error) {
-	held, err := u.lookUp(ctx, c)
+	held, err := u.lookUp(ctx, c, "")
 	return held != nil, err
 }
 
 // lookUp returns the committed record for c's key. It claims the key, because a
 // plain read would miss a COMMIT that is still on its way.
-func (u *unitContext) lookUp(ctx context.Context, c *link.Claim) (*Record, error) {
-	_, held, err := u.claim(ctx, c)
-	if err == nil && held == nil {
+func (u *unitContext) lookUp(ctx context.Context, c *link.Claim, schema string) (*Record, error) {
+	ours, held, err := u.claim(ctx, c, schema)
+	if err != nil || held != nil {
+		return held, err
+	}
+	commit, err := u.attempt.call.engine.pool.Unclaim(ctx, ours)
+	if err == nil && !commit {
 		err = link.ErrKeyAbsent
 	}
-	return held, err
+	return nil, err
 }
 
 // PruneKeys implements link.Unit.
@@ -90,19 +94,21 @@ func (u *unitContext) PruneKeys(ctx context.Context, age time.Duration, limit in
 	return u.attempt.call.engine.pool.Prune(ctx, age, limit)
 }
 
-// settle asks the key table what became of a COMMIT that got no answer. If the
+// settle asks the key table what became of a COMMIT that got no answer. It names
+// the table's schema, which a Runner that wraps ours may have chosen. If the
 // caller leaves, the look in progress goes on, as COMMIT did, but no other follows.
 func (a *attempt) settle(unknownErr error) (txn.Outcome, error) {
 	c, once := a.call, a.once
 	// Half of Grace is for looking, and half for stopping a look that hangs.
 	grace := c.engine.cfg.Grace / 2
-	ctx, until := context.WithoutCancel(c.ctx), c.deadline.Add(grace)
+	ctx, until := context.WithoutCancel(&c.ctx), c.deadline.Add(grace)
 	quiet := *c.engine
+	quiet.work, quiet.session = newWork(), nil // it is part of a call that Shutdown already waits for
 	quiet.cfg = txn.Config{Margin: c.engine.cfg.Margin, Grace: grace, Logger: slog.New(slog.DiscardHandler)}
 
 	for tries := 1; time.Now().Before(until); tries++ {
 		held, err := txn.Get(ctx, &quiet, txn.Spec{Timeout: max(time.Until(until), 1)}, func(ctx context.Context) (*Record, error) {
-			return unitOf(ctx).context().lookUp(ctx, once.claim)
+			return unitOf(ctx).context().lookUp(ctx, once.claim, once.record.Schema)
 		})
 		switch {
 		case held != nil && bytes.Equal(held.Token, once.record.Token):

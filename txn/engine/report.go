@@ -42,7 +42,8 @@ func (a *attempt) reportStuck() {
 	a.reporting.Add(1)
 	defer a.reporting.Done()
 	a.mu.Unlock()
-	a.call.engine.observe(a.call.ctx, r)
+	defer a.call.leave()
+	a.call.engine.observe(&a.call.ctx, r)
 }
 
 // logPanic, when deferred, logs a panic and ends it. Code that runs after the

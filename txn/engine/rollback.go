@@ -190,5 +190,11 @@ func (f *frame) rollBackSavepoint() {
 	if !a.root.returned {
 		a.root.stopIfExpired(time.Now())
 	}
-	a.root.fail(fmt.Errorf("savepoint unit %q could not be rolled back alone (%s) after: %w", f.unit.name, err.Error(), f.cause))
+	fault, _ := a.diagnose(err)
+	if err = fmt.Errorf("savepoint unit %q could not be rolled back alone (%s) after: %w", f.unit.name, err.Error(), f.cause); fault != Lost || f.outOfTime() {
+		fault = NoFault
+	} else {
+		err = unavailable(err)
+	}
+	a.root.fail(fault, err)
 }

@@ -35,7 +35,7 @@ func TestASavepointSetInsideOneThatIsUnwindingLeavesLaterWorkAlone(t *testing.T)
 			return r.RunInTx(ctx, txn.Spec{}, func(ctx context.Context) error {
 				return r.RunInTx(ctx, txn.Spec{}, func(ctx context.Context) error {
 					assert.Equal(t, errBoom, r.RunInTx(ctx, step, func(ctx context.Context) error {
-						_, err := r.Do(ctx, func(*engine.Statement) error { return r.act("write", func() error { orphan.Wait(); return nil }) })
+						_, err := r.Do(ctx, "", func(*engine.Statement) error { return r.act("write", func() error { orphan.Wait(); return nil }) })
 						require.NoError(t, err)
 						return errBoom
 					}))

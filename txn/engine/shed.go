@@ -13,32 +13,31 @@ import (
 
 var errShed = fmt.Errorf("%w: shed under load", txn.ErrTimeout)
 
-// acquire waits for a connection. When there is a queue, the unit leaves it as
+// wait waits for a connection. When there is a queue, the unit leaves it as
 // soon as it could no longer finish: begun late, it would take locks only to
 // time out while holding them.
-func (c *call) acquire(ctx context.Context) (Conn, error) {
+func (c *call) wait(ctx context.Context) (Conn, error) {
 	pool, load := c.engine.pool, c.engine.load
-	tx := Tx{Isolation: c.spec.Isolation, ReadOnly: c.spec.ReadOnly, Deadline: c.deadline, Grace: c.engine.cfg.Grace}
 
 	waiting := load.waiting.Add(1)
 	defer load.waiting.Add(-1)
 	if int(waiting) <= pool.Free() {
-		return pool.Acquire(ctx, tx)
+		return pool.Acquire(ctx)
 	}
 	need := max(c.spec.MinTimeout, load.need(c.spec.Name))
 	if need == 0 {
-		return pool.Acquire(ctx, tx)
+		return pool.Acquire(ctx)
 	}
 
 	latest := c.deadline.Add(-need)
 	queue, cancel := context.WithDeadline(ctx, latest)
 	defer cancel()
-	conn, err := pool.Acquire(queue, tx)
+	conn, err := pool.Acquire(queue)
 	switch {
 	case err == nil || time.Now().Before(latest):
 		return conn, err
 	case pool.Free() > 0:
-		return pool.Acquire(ctx, tx)
+		return pool.Acquire(ctx)
 	}
 	return nil, fmt.Errorf("%w: no connection came free while the unit still had the %v that it needs", errShed, need.Round(time.Microsecond))
 }
@@ -52,7 +51,7 @@ const (
 
 // load is what an engine knows of the demand on its pool.
 type load struct {
-	waiting atomic.Int32 // units in acquire
+	waiting atomic.Int32 // units in wait
 
 	mu    sync.Mutex
 	names map[string]*history

@@ -16,6 +16,7 @@ import (
 // it sends something until it has read the last result.
 type Statement struct {
 	unit       *Unit
+	sql        string
 	ctx        endless // its values field is the statement's own context
 	start      time.Time
 	deadline   time.Time
@@ -37,27 +38,29 @@ type Statement struct {
 // healthy and not busy, Do calls send, which talks to the driver. An error from
 // send fails the unit. The statement ends when send returns, unless that called
 // [Statement.Keep]. With an error, the Statement is nil.
-func (e *Engine) Do(ctx context.Context, send func(*Statement) error) (*Statement, error) {
-	return e.do(ctx, txn.Spec{}, send)
+//
+// The engine never sends sql. It only names the statement by it.
+func (e *Engine) Do(ctx context.Context, sql string, send func(*Statement) error) (*Statement, error) {
+	return e.do(ctx, txn.Spec{}, sql, send)
 }
 
 // do takes the spec for [Engine.Begin], should the statement need a unit of its own.
-func (e *Engine) do(ctx context.Context, own txn.Spec, send func(*Statement) error) (*Statement, error) {
+func (e *Engine) do(ctx context.Context, own txn.Spec, sql string, send func(*Statement) error) (*Statement, error) {
 	if ctx == nil {
 		return nil, fmt.Errorf("txn: %w", errNilContext)
 	}
 	if u := unitOf(ctx); u != nil && u.runsOn(e) {
-		return u.do(ctx, send)
+		return u.do(ctx, sql, send)
 	}
 	u, err := e.Begin(ctx, own)
 	if err != nil {
 		return nil, err
 	}
-	return u.doAndEnd(send)
+	return u.doAndEnd(sql, send)
 }
 
-func (u *Unit) do(ctx context.Context, send func(*Statement) error) (st *Statement, err error) {
-	st = &Statement{unit: u, ctx: endless{ctx}, start: time.Now(), deadline: earlier(ctx, u.deadline)}
+func (u *Unit) do(ctx context.Context, sql string, send func(*Statement) error) (st *Statement, err error) {
+	st = &Statement{unit: u, sql: sql, ctx: endless{ctx}, start: time.Now(), deadline: earlier(ctx, u.deadline)}
 	if err := st.takeConn(); err != nil {
 		return nil, err
 	}
@@ -85,9 +88,9 @@ func (st *Statement) takeConn() error {
 	switch st.stopIfExpired(st.start); {
 	case u.frame.state != running:
 	case a.top != u.frame:
-		u.fail(busy("a savepoint unit is open; use the context of its callback"))
+		u.fail(NoFault, busy("a savepoint unit is open; use the context of its callback"))
 	case a.stmt != nil:
-		u.fail(busy("another statement is running or has rows open; a unit runs one at a time"))
+		u.fail(NoFault, busy("another statement is running or has rows open; a unit runs one at a time"))
 	default:
 		a.stmt, a.firstStatement = st, cmp.Or(a.firstStatement, st.start)
 		return nil
@@ -175,7 +178,7 @@ func (st *Statement) discardResults(why error) {
 	c := st.unit.attempt.call
 	var closing sync.WaitGroup
 	closing.Go(func() {
-		defer c.engine.logPanic(c.ctx, "txn: closing results that were left open panicked", c.spec.Name)
+		defer c.engine.logPanic(&c.ctx, "txn: closing results that were left open panicked", c.spec.Name)
 		st.closeResults(nil)
 	})
 	closing.Wait()
@@ -196,14 +199,16 @@ func (st *Statement) end(err error) {
 	a.inDatabase += now.Sub(st.start)
 	a.checkPartial(err)
 	st.stopIfExpired(now)
-	switch {
-	case err == nil:
-	case a.call.engine.pool.Conflict(err):
-		// No savepoint cures a conflict, and MySQL has already rolled back.
-		a.conflict = a.conflict || u.frame.state == running
-		a.root.fail(fmt.Errorf("the transaction cannot go on after a conflict: %w", err))
-	default:
-		u.fail(ignored(err))
+	if err != nil {
+		switch fault, classed := a.diagnose(err); {
+		case fault == NoFault || fault == StalePlan:
+			u.fail(fault, ignored(err))
+		case u.frame.state != running: // the first failure stands, but no savepoint can contain this one
+			a.root.fail(NoFault, cannotGoOn(classed))
+		default:
+			err = classed
+			a.root.fail(fault, cannotGoOn(err))
+		}
 	}
 	a.stmt = nil
 	a.changed.Broadcast()

@@ -18,7 +18,7 @@ import (
 
 // alone runs send as a statement with no unit around it.
 func (r *rig) alone(t *testing.T, send func(*engine.Statement)) *engine.Statement {
-	st, err := r.Autocommit(time.Minute).Do(t.Context(), func(st *engine.Statement) error { send(st); return nil })
+	st, err := r.Autocommit(time.Minute).Do(t.Context(), "", func(st *engine.Statement) error { send(st); return nil })
 	require.NoError(t, err)
 	return st
 }
@@ -74,7 +74,7 @@ func TestATracerThatBreaksAsOpenResultsAreClosedCutsNoRollbackShort(t *testing.T
 				r := newRig(t, 1, txn.Config{})
 				r.close = func() error { leave(); return nil }
 				unit := func(ctx context.Context) error {
-					_, err := r.Do(ctx, func(st *engine.Statement) error { st.Limited(); st.Keep(r); return nil })
+					_, err := r.Do(ctx, "", func(st *engine.Statement) error { st.Limited(); st.Keep(r); return nil })
 					require.NoError(t, err)
 					return end(ctx)
 				}

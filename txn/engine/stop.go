@@ -63,7 +63,7 @@ func (st *Statement) stopIfExpired(now time.Time) {
 
 // stop fails u's frame and has it rolled back at once. The caller holds attempt.mu.
 func (u *Unit) stop(outcome txn.Outcome, cause error) {
-	u.frame.fail(outcome, u.error(cause))
+	u.frame.fail(failure{cause: u.error(cause), outcome: outcome})
 	// A context whose own timer is due is left alone, so that it ends as a deadline.
 	if owner := u.frame.unit; u.frame.moveTo(stopped) && time.Now().Before(owner.deadline) {
 		owner.cancel()
@@ -111,8 +111,7 @@ func (u *Unit) contextEnded() {
 	switch {
 	case u.parent != nil:
 	case inCallback:
-		// The extra tenth lets a callback that was blocked on a killed connection return.
-		a.overdue = time.AfterFunc(grace+grace/10, a.reportStuck)
+		a.overdue = time.AfterFunc(stuckAfter(grace), a.reportStuck)
 	case u.frame.state == committing:
 		a.overdue = time.AfterFunc(time.Until(u.deadline)+grace, a.kill)
 	}
@@ -124,3 +123,7 @@ func (u *Unit) contextEnded() {
 		u.frame.rollBack()
 	}
 }
+
+// stuckAfter is how long after its context has ended a callback counts as stuck.
+// The extra tenth lets one that was blocked on a killed connection return.
+func stuckAfter(grace time.Duration) time.Duration { return grace + grace/10 }

@@ -56,7 +56,9 @@ func (u *Unit) ownsFrame() bool { return u.frame == &u.own }
 
 // fail fails u's frame. Unlike stop, it leaves the rollback until the callback
 // has returned. The caller holds attempt.mu.
-func (u *Unit) fail(cause error) { u.frame.fail(txn.RolledBack, u.error(cause)) }
+func (u *Unit) fail(fault Fault, cause error) {
+	u.frame.fail(failure{u.error(cause), txn.RolledBack, fault})
+}
 
 // error describes a failure of u at this moment. The caller holds attempt.mu.
 func (u *Unit) error(cause error) *txn.Error {

@@ -39,7 +39,7 @@ func (r *Runner) RunInTx(ctx context.Context, spec txn.Spec, fn func(context.Con
 // it to get a real one's checks: it fails with no unit or no time left, and an
 // error fails the unit.
 func (r *Runner) Statement(ctx context.Context, err error) error {
-	_, err = r.pool.engine.Do(ctx, func(*engine.Statement) error { return err })
+	_, err = r.pool.engine.Do(ctx, "", func(*engine.Statement) error { return err })
 	return err
 }
 
@@ -71,17 +71,17 @@ type memoryKey struct {
 	settled chan struct{} // closed when owner lets go
 }
 
-func (p *memoryPool) Acquire(context.Context, engine.Tx) (engine.Conn, error) {
+func (p *memoryPool) Acquire(context.Context) (engine.Conn, error) {
 	return &memoryConn{pool: p, savepoints: make(map[string]int)}, nil
 }
 
 func (*memoryPool) Free() int               { return math.MaxInt32 }
-func (*memoryPool) Conflict(err error) bool { return errors.Is(err, ErrConflict) }
+func (*memoryPool) DropIdle()               {}
 func (*memoryPool) WriteRefused(error) bool { return false }
 
 // locked runs f as a statement of the unit in ctx, with the key table locked.
 func (p *memoryPool) locked(ctx context.Context, f func(*memoryConn)) error {
-	_, err := p.engine.Do(ctx, func(st *engine.Statement) error {
+	_, err := p.engine.Do(ctx, "", func(st *engine.Statement) error {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		f(st.Conn().(*memoryConn))
@@ -90,15 +90,14 @@ func (p *memoryPool) locked(ctx context.Context, f func(*memoryConn)) error {
 	return err
 }
 
-func (p *memoryPool) Claim(ctx context.Context, r engine.Record) (held *engine.Record, err error) {
+func (p *memoryPool) Claim(ctx context.Context, r *engine.Record) (held *engine.Record, err error) {
 	id := keyID{string(r.Name), string(r.Key)}
 	for {
 		var rival chan struct{}
 		err := p.locked(ctx, func(c *memoryConn) {
 			switch k := p.keys[id]; {
 			case k == nil:
-				r.Result = nil
-				p.keys[id] = &memoryKey{Record: r, created: time.Now(), owner: c, settled: make(chan struct{})}
+				p.keys[id] = &memoryKey{Record: *r, created: time.Now(), owner: c, settled: make(chan struct{})}
 				c.claimed = append(c.claimed, id)
 			case k.owner == nil || k.owner == c:
 				held = new(k.Record)
@@ -115,6 +114,8 @@ func (p *memoryPool) Claim(ctx context.Context, r engine.Record) (held *engine.R
 		}
 	}
 }
+
+func (*memoryPool) Unclaim(context.Context, engine.Record) (bool, error) { return false, nil }
 
 func (p *memoryPool) Store(ctx context.Context, r engine.Record) error {
 	return p.locked(ctx, func(*memoryConn) { p.keys[keyID{string(r.Name), string(r.Key)}].Result = r.Result })
@@ -180,6 +181,17 @@ func (c *memoryConn) RollbackTo(_ context.Context, name string) error {
 	return nil
 }
 
+func (*memoryConn) Diagnose(err error) engine.Fault {
+	if errors.Is(err, ErrConflict) {
+		return engine.Conflict
+	}
+	return engine.NoFault
+}
+
+func (*memoryConn) LastUsed() time.Time                       { return time.Now() }
+func (*memoryConn) Ping(context.Context) error                { return nil }
+func (*memoryConn) Begin(engine.Tx)                           {}
+func (*memoryConn) Idle() bool                                { return true }
 func (*memoryConn) Finish(_ context.Context, err error) error { return err }
 func (*memoryConn) Flush(context.Context, time.Time) error    { return nil }
 func (*memoryConn) ReleaseSavepoint(string)                   {}

@@ -1,0 +1,63 @@
+package engine
+
+import (
+	"context"
+	"time"
+)
+
+const (
+	// A connection that has been idle this long may have been dropped by a firewall
+	// or balancer with no word to either end, so it is pinged before use.
+	pingAfter = time.Second
+
+	// A ping gets a quarter of the time left, within these bounds.
+	shortestPing, longestPing = 250 * time.Millisecond, time.Second
+)
+
+// acquire returns a connection that is believed to work.
+func (c *call) acquire(ctx context.Context) (Conn, error) {
+	if conn, err := c.engine.session.take(); conn != nil || err != nil {
+		return conn, err
+	}
+	for {
+		conn, err := c.wait(ctx)
+		if err != nil || time.Since(conn.LastUsed()) < pingAfter || c.ping(ctx, conn) {
+			return conn, err
+		}
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// ping reports whether conn answered before ctx ended. If not, it disposes of
+// conn. The ping outlives ctx, so that short budgets neither cost healthy
+// connections nor keep dead ones from being found.
+func (c *call) ping(ctx context.Context, conn Conn) bool {
+	pool, alive := c.engine.pool, make(chan bool)
+	patience := min(max(time.Until(c.deadline)/4, shortestPing), longestPing)
+	c.engine.work.background.Go(func() {
+		limit, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+		defer cancel()
+		err := conn.Ping(limit)
+		if err != nil {
+			conn.Release(false)
+			if limit.Err() != nil {
+				pool.DropIdle() // whatever silenced this one has probably silenced them too
+			}
+		}
+		select {
+		case alive <- err == nil:
+		case <-ctx.Done():
+			if err == nil {
+				conn.Release(true)
+			}
+		}
+	})
+	select {
+	case ok := <-alive:
+		return ok
+	case <-ctx.Done():
+		return false
+	}
+}
