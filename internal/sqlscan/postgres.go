@@ -5,6 +5,9 @@ package sqlscan
 // is CREATE RULE: the statements between its parentheses are split off and
 // judged, but they can only be queries, DML or NOTIFY.
 func (s *scanner) postgresStatement() (class, error) {
+	if s.openBodies == 0 {
+		s.noteSession()
+	}
 	for s.opensRoutineBody() {
 		s.openBodies++
 	}

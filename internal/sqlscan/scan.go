@@ -35,6 +35,12 @@ type Dialect struct {
 
 // Info describes text that [Dialect.Scan] accepts.
 type Info struct {
+	// Residue is what the text may leave in a PostgreSQL session once its
+	// transaction has ended. What a called function does cannot be seen.
+	Residue Residue
+	// Access says whether the text sets a PostgreSQL transaction's access mode.
+	Access Access
+
 	// Plain is set for exactly one statement that is a query or DML: SELECT,
 	// INSERT, UPDATE, DELETE, REPLACE, MERGE, WITH, VALUES, TABLE, MySQL's DO, or
 	// one that starts with a parenthesis. It is never set with Opaque, nor behind
@@ -61,8 +67,8 @@ type Info struct {
 // Scan describes sql, or returns an error if any statement in it would end the
 // transaction. The error names keywords only, so it is safe to log.
 //
-// Scan takes linear time and does not allocate unless it refuses. Of a query or
-// DML with no semicolon before its end, it reads only the first word.
+// Scan takes linear time and does not allocate unless it refuses. Of most queries
+// and DML with no semicolon before their end, it lexes only the first word.
 func (d Dialect) Scan(sql string) (Info, error) {
 	s := scanner{lexer: lexer{Dialect: d, sql: trim(sql)}}
 	statements, last := 0, other
@@ -114,6 +120,7 @@ type scanner struct {
 	info Info
 
 	openBodies int // PostgreSQL: BEGIN ATOMIC bodies that await their END
+	nextHint   int // PostgreSQL: where the text next seems to change the session
 }
 
 // isQuery reports whether the statement is a query or DML in every dialect.

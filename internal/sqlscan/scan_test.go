@@ -41,6 +41,9 @@ func TestAcceptedTextIsDescribedWithoutAllocating(t *testing.T) {
 			info, err := d.Scan(c.sql)
 			if assert.NoError(t, err, "%q in %+v", c.sql, d) {
 				want := c.info
+				if !d.MySQL { // these have tests of their own
+					want.Residue, want.Access = info.Residue, info.Access
+				}
 				want.HidesErrors = d.MariaDB && regexp.MustCompile(`(^|; |BEGIN )DO `).MatchString(c.sql)
 				assert.Equal(t, want, info, "%q in %+v", c.sql, d)
 				assert.Zero(t, testing.AllocsPerRun(20, func() { _, _ = d.Scan(c.sql) }), c.sql)
