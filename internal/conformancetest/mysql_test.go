@@ -50,7 +50,8 @@ type mysqlDB struct {
 func (d mysqlDB) Autocommit(limit time.Duration) conformance.Querier {
 	return d.way.querier(d.DB.Autocommit(limit))
 }
-func (d mysqlDB) Raw() conformance.Querier { return sqlQuerier{d.Pool()} }
+func (d mysqlDB) SQL(limit time.Duration) *sql.DB { return d.DB.Autocommit(limit).SQL() }
+func (d mysqlDB) Raw() conformance.Querier        { return sqlQuerier{d.Pool()} }
 
 type sqlQuerier struct {
 	db interface {

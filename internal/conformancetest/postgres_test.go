@@ -2,6 +2,7 @@ package conformancetest
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"strings"
 	"time"
@@ -73,6 +74,8 @@ type pgxDB struct {
 func (d pgxDB) Autocommit(limit time.Duration) conformance.Querier {
 	return d.way.querier(d.db.Autocommit(limit))
 }
+func (d pgxDB) SQL(limit time.Duration) *sql.DB          { return d.db.Autocommit(limit).SQL() }
+func (d pgxDB) Shutdown(ctx context.Context) error       { return d.db.Shutdown(ctx) }
 func (d pgxDB) Raw() conformance.Querier                 { return pgxQuerier{d.db.Pool()} }
 func (d pgxDB) CreateKeyTable(ctx context.Context) error { return d.db.CreateKeyTable(ctx) }
 func (d pgxDB) Close() error                             { d.db.Close(); return nil }

@@ -8,6 +8,7 @@ package conformance
 
 import (
 	"context"
+	"database/sql"
 	"slices"
 	"sync"
 	"testing"
@@ -26,7 +27,10 @@ type DB interface {
 	Autocommit(limit time.Duration) Querier
 	// Raw returns the driver's own pool, where statements run outside any unit.
 	Raw() Querier
+	// SQL returns the sql.DB of the handle from Autocommit.
+	SQL(limit time.Duration) *sql.DB
 	CreateKeyTable(ctx context.Context) error
+	Shutdown(ctx context.Context) error
 	Close() error
 }
 
@@ -93,6 +97,7 @@ func allCases() []testCase {
 		budgetCases(), limitCases(), stopCases(), cancelCases(), networkCases(), commitCases(),
 		outcomeCases(), controlCases(), misuseCases(), reportCases(), autocommitCases(),
 		nestCases(), retryCases(), hookCases(), onceCases(), shedCases(), modelCases(),
+		doubtCases(), pinnedCases(), shutdownCases(), idleCases(),
 	)
 }
 
