@@ -3,12 +3,13 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/txbound
 # Every package of every module in go.work.
 PACKAGES = $(patsubst $(CURDIR)%,.%/...,$(shell cd '$(CURDIR)' && go list -m -f '{{.Dir}}'))
 
-.PHONY: help demo test lint bench torture mutate servers
+.PHONY: help demo test lint tidy bench torture mutate servers
 
 help:
 	@echo 'make demo      show what a deadline does, on a private PostgreSQL'
 	@echo 'make test      run all tests on real servers (ARGS are for go test)'
 	@echo 'make lint      build, vet and lint all modules'
+	@echo 'make tidy      tidy the go.mod and go.sum of all modules'
 	@echo 'make bench     run the load benchmark (ARGS are its flags)'
 	@echo 'make torture   run a million units under faults'
 	@echo 'make mutate    check that the torture test catches a missing safeguard'
@@ -27,6 +28,9 @@ lint:
 	go build $(PACKAGES)
 	go vet $(PACKAGES)
 	'$(CACHE)/bin/golangci-lint' run $(PACKAGES)
+
+tidy:
+	@scripts/tidy.sh
 
 bench: servers
 	@go run ./bench $(ARGS)

@@ -13,9 +13,6 @@ import (
 	"slices"
 	"strconv"
 	"time"
-
-	"github.com/shirou/gopsutil/v4/disk"
-	"github.com/shirou/gopsutil/v4/process"
 )
 
 // watchdogScript outlives this process by a moment. Its input ends however this
@@ -60,15 +57,6 @@ func newDaemon(parent string, owner account, stopSignal string) (*daemon, error)
 		return nil, errors.Join(err, d.remove())
 	}
 	return d, nil
-}
-
-// scratchDir prefers memory to disk where there is plenty; containers often have 64 MB.
-func scratchDir(durable bool) string {
-	const memory, plenty = "/dev/shm", 4 << 30
-	if usage, err := disk.Usage(memory); !durable && err == nil && usage.Free >= plenty {
-		return memory
-	}
-	return os.TempDir()
 }
 
 // freeAddr picks a port below the range that the kernel gives to outgoing
@@ -144,7 +132,7 @@ func (d *daemon) start(ctx context.Context, e endpoint) error {
 	}
 	var lastPing error
 	err := poll(ctx, 10*time.Millisecond, func(ctx context.Context) (bool, error) {
-		if exited(int32(d.running.Process.Pid)) {
+		if exited(d.running.Process.Pid) {
 			return false, errors.New("exited during start-up")
 		}
 		lastPing = e.ping(ctx)
@@ -159,11 +147,6 @@ func (d *daemon) start(ctx context.Context, e endpoint) error {
 
 func (d *daemon) failure(program string, err error) error {
 	log, _ := os.ReadFile(d.path("log")) // The error stands without it.
-	return withLog(program, err, log)
-}
-
-// withLog adds the end of a program's log to its error.
-func withLog(program string, err error, log []byte) error {
 	return fmt.Errorf("%s: %w\n%s", program, err, log[max(0, len(log)-2000):])
 }
 
@@ -175,16 +158,17 @@ func (d *daemon) kill() {
 	if d.running == nil {
 		return
 	}
-	parent := &process.Process{Pid: int32(d.running.Process.Pid)}
-	_ = parent.Suspend()
-	children, _ := parent.Children()
-	for _, child := range children {
-		_ = child.Kill()
+	children := suspendAndListChildren(d.running.Process.Pid)
+	for _, pid := range children {
+		if child, err := os.FindProcess(pid); err == nil {
+			_ = child.Kill()
+			_ = child.Release()
+		}
 	}
 	_ = d.running.Process.Kill()
 	_ = d.reap()
 	_ = poll(context.Background(), time.Millisecond, func(context.Context) (bool, error) {
-		return !slices.ContainsFunc(children, func(p *process.Process) bool { return !exited(p.Pid) }), nil
+		return !slices.ContainsFunc(children, func(pid int) bool { return !exited(pid) }), nil
 	})
 }
 
@@ -205,9 +189,4 @@ func (d *daemon) remove() error {
 	err := errors.Join(d.lifeline.Close(), d.watchdog.Wait())
 	d.watchdog = nil
 	return err
-}
-
-func exited(pid int32) bool {
-	status, err := (&process.Process{Pid: pid}).Status()
-	return err != nil || slices.Contains(status, process.Zombie)
 }

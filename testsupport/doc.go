@@ -21,9 +21,7 @@
 //     under ${XDG_CACHE_HOME:-~/.cache}/txbound. It runs in a temporary folder on
 //     a loopback port, also as root, and goes when the process ends. It needs no
 //     TestMain and leaves no goroutine.
-//  3. A container, through testcontainers-go. This project's CI has no Docker, so
-//     it does not run that path. Testcontainers keeps a goroutine for its reaper,
-//     which a leak check must ignore.
+//  3. A container, if the test imports the module testsupport/containers.
 //
 // A test that crashes a server or changes its global settings takes one of its
 // own from [Private]. Programs that are not tests use [Start] and the methods

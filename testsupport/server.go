@@ -42,7 +42,7 @@ type Server struct {
 var password = sync.OnceValue(rand.Text)
 
 // Start starts a private server from installed binaries on a free loopback
-// port, or else in a container, whose port Docker publishes on every interface.
+// port, or else in a container if the program imports testsupport/containers.
 // It is removed by [Server.Stop] or when this process ends, however it ends.
 // The ctx governs only the start.
 func Start(ctx context.Context, kind Kind, opts Options) (*Server, error) {

@@ -14,11 +14,14 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func TestProgramRunsFromAZipAndFromGit(t *testing.T) {
+func TestEachModuleInstallsFromAZipAndFromGit(t *testing.T) {
 	script := exec.CommandContext(t.Context(), "../../scripts/check-install.sh")
 	script.Env = append(os.Environ(), "DATABASE_URL="+testsupport.Postgres(t).DSN)
 	out, err := script.CombinedOutput()
 	require.NoError(t, err, "%s", out)
-	require.Contains(t, string(out), "from zip: ok")
-	require.Contains(t, string(out), "from git: ok")
+	t.Logf("%s", out)
+	for _, module := range []string{"the main module", "txn/txnotel", "testsupport/containers", "bench", "examples"} {
+		require.Contains(t, string(out), module+" from zip: ok")
+		require.Contains(t, string(out), module+" from git: ok")
+	}
 }

@@ -7,9 +7,9 @@ import (
 	"os/exec"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
-	"github.com/shirou/gopsutil/v4/process"
 	"github.com/stretchr/testify/require"
 
 	"github.com/txbound/txbound/testsupport"
@@ -63,7 +63,7 @@ func runChild(text string) error {
 
 // A child is a client process, seen from its parent.
 type child struct {
-	*process.Process
+	*os.Process
 	proxy *testsupport.Proxy
 	input io.Closer
 
@@ -89,7 +89,7 @@ func (s *site) startChild() *child {
 	output, err := cmd.StdoutPipe()
 	require.NoError(t, err)
 	require.NoError(t, cmd.Start())
-	c.Process = &process.Process{Pid: int32(cmd.Process.Pid)}
+	c.Process = cmd.Process
 
 	t.Cleanup(func() { <-c.done })
 	go func() {
@@ -143,9 +143,9 @@ func (s *site) awaitExit(c *child) {
 
 func (s *site) stopClient() {
 	c := s.startChild()
-	s.midUnit(c, c.Suspend)
+	s.midUnit(c, func() error { return c.Signal(syscall.SIGSTOP) })
 	s.hold(1500 * time.Millisecond)
-	require.NoError(s.t, c.Resume())
+	require.NoError(s.t, c.Signal(syscall.SIGCONT))
 	s.awaitRule(c.proxy.On(testsupport.IsBegin, testsupport.Pass))
 	require.NoError(s.t, c.input.Close())
 	s.awaitExit(c)
