@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -54,9 +55,11 @@ type rig struct {
 	ping   func(context.Context) error
 
 	savepoint, cancel, close func() error // each may be nil
+	cancelTakes              time.Duration
 
 	mu      sync.Mutex
 	events  []string
+	times   []time.Time // of the events
 	reports []txn.Report
 	log     strings.Builder
 }
@@ -83,7 +86,7 @@ func newRig(t *testing.T, size int, cfg txn.Config) *rig {
 func (r *rig) note(event string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.events = append(r.events, event)
+	r.events, r.times = append(r.events, event), append(r.times, time.Now())
 }
 
 // act notes an event, and calls f unless it is nil.
@@ -148,7 +151,14 @@ func (c rigConn) Savepoint(_ context.Context, _ time.Time, name string) error {
 func (c rigConn) RollbackTo(_ context.Context, name string) error {
 	return c.act("rollback to "+name, nil)
 }
-func (c rigConn) Cancel(context.Context) error   { return c.act("cancel", c.cancel) }
+func (c rigConn) Cancel(ctx context.Context) error {
+	err := c.act("cancel", c.cancel)
+	select {
+	case <-ctx.Done():
+	case <-time.After(c.cancelTakes):
+	}
+	return cmp.Or(err, ctx.Err())
+}
 func (c rigConn) Kill()                          { c.note("kill") }
 func (c rigConn) LastUsed() time.Time            { return time.Now().Add(-c.idle()) }
 func (c rigConn) Ping(ctx context.Context) error { c.note("ping"); return c.ping(ctx) }

@@ -120,9 +120,11 @@ func (f *frame) cancelStatement(ctx context.Context) *sync.WaitGroup {
 // sendCancels asks the server to stop the statement, until it has ended.
 func (st *Statement) sendCancels(ctx context.Context, ended <-chan struct{}, delay time.Duration) {
 	a := st.unit.attempt
-	for waited := time.Duration(0); ctx.Err() == nil; {
+	for waited, delivered := time.Duration(0), false; ; {
 		select {
 		case <-ended:
+			return
+		case <-ctx.Done():
 			return
 		case <-time.After(delay):
 		}
@@ -134,7 +136,11 @@ func (st *Statement) sendCancels(ctx context.Context, ended <-chan struct{}, del
 
 		err := a.conn.Cancel(ctx)
 		a.mu.Lock()
-		if a.cancelErr == nil || err == nil && a.connState == connFit {
+		switch {
+		case err == nil && a.connState == connFit:
+			a.cancelErr, delivered = nil, true
+		case delivered && ctx.Err() != nil: // Grace cut this request short, but the way to the server works
+		case a.cancelErr == nil:
 			a.cancelErr = err
 		}
 		if errors.Is(err, ErrCancelInDoubt) {
