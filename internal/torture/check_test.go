@@ -27,6 +27,9 @@ const (
 	lateCommit     check = "COMMIT after the stop"
 	ignoredFailure check = "COMMIT after a failure"
 	leftover       check = "something left behind"
+	changedSession check = "session left changed"
+	lostSession    check = "pinned session swapped"
+	badShutdown    check = "shutdown out of order"
 	hang           check = "no progress"
 )
 
@@ -46,6 +49,9 @@ func (s *site) violate(c check, format string, args ...any) {
 
 func describe(p plan, rec record) string {
 	text := fmt.Sprintf("%s unit %d", cmp.Or(rec.Shape, p.shape), p.id)
+	if p.shape == marked || p.shape == pinned {
+		text += fmt.Sprintf(" (%s, undoes %t)", p.mark, p.undoes)
+	}
 	for _, s := range p.steps {
 		text += fmt.Sprintf(" {nest %d, timeout %v, %s}", s.spec.Nest, s.spec.Timeout, s.trouble)
 	}
@@ -58,9 +64,12 @@ func (s *site) checkSettings(r *route, n int) {
 	defer cancel()
 	s.await(fmt.Sprintf("%d working connections of %s", n, r.name), func() bool {
 		all, err := r.settings(ctx, n) // one that a fault broke while idle fails here, and is replaced
-		for _, settings := range all {
-			if settings != r.pristine {
-				s.violate(leftover, "a connection of %s has settings %q, not %q", r.name, settings, r.pristine)
+		for _, state := range all {
+			if state.settings != r.pristine {
+				s.violate(leftover, "a connection of %s has settings %q, not %q", r.name, state.settings, r.pristine)
+			}
+			if state.marks != "" {
+				s.violate(changedSession, "a pooled connection of %s has %q", r.name, state.marks)
 			}
 		}
 		return err == nil
@@ -79,6 +88,7 @@ func (s *site) checkLeftovers() {
 			s.violate(leftover, "a row of %s is locked", table)
 		}
 	}
+	s.checkSessionLocks()
 	for _, r := range s.routes {
 		s.checkSettings(r, r.poolSize) // which waits in vain if one was never given back
 		r.close()

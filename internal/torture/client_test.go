@@ -2,8 +2,10 @@ package torture
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-sql-driver/mysql"
@@ -31,13 +33,14 @@ const (
 	bounced      adapter = "pgbouncer"
 	standard     adapter = "sql"
 	mysqlAdapter adapter = "mysqlx"
+	interpolated adapter = "interpolated"
 )
 
 func adaptersFor(kind testsupport.Kind) []adapter {
 	if kind.IsPostgres() {
 		return []adapter{configured, unconfigured, bounced, standard}
 	}
-	return []adapter{mysqlAdapter}
+	return []adapter{mysqlAdapter, interpolated}
 }
 
 // A client is the bank's repository, on one adapter.
@@ -52,16 +55,33 @@ type client struct {
 	writers        map[shape]writer // the adapter's own ways to post
 	autocommit     func(limit time.Duration) (native, throughSQL querier)
 	createKeyTable func(context.Context) error
+	session        sessionSQL
+	pin            func(ctx context.Context, limit time.Duration) (*sql.Conn, error) // nil behind PgBouncer, which keeps no sessions
+	shutdown       func(context.Context) error
 	close          func()
 
-	// borrow takes a connection from the driver's pool, and describes its settings.
-	borrow func(context.Context) (settings string, release func(), err error)
+	// borrow takes a connection from the driver's pool, and describes it.
+	borrow func(context.Context) (state connState, release func(), err error)
+
+	canceling atomic.Bool // a Shutdown whose context may end has been called
+	closed    atomic.Bool // Shutdown or Close has returned
 }
+
+// A connState is what a connection's next user would inherit.
+type connState struct{ settings, marks string }
 
 func openClient(kind testsupport.Kind, a adapter, dsn string) (*client, error) {
 	cfg := txn.Config{Grace: grace, Margin: margin, Observe: observe, Logger: slog.New(slog.DiscardHandler)}
 	if kind.IsPostgres() {
 		return openPostgres(a, dsn, cfg)
+	}
+	if a == interpolated {
+		config, err := mysql.ParseDSN(dsn)
+		if err != nil {
+			return nil, err
+		}
+		config.InterpolateParams, config.MultiStatements = true, true
+		dsn = config.FormatDSN()
 	}
 	return openMySQL(kind, dsn, cfg)
 }
@@ -94,7 +114,13 @@ func openPostgres(a adapter, dsn string, cfg txn.Config) (*client, error) {
 		return nil, err
 	}
 
-	c := &client{Runner: db, poolSize: poolSize, createKeyTable: db.CreateKeyTable, close: db.Close}
+	c := &client{Runner: db, poolSize: poolSize, createKeyTable: db.CreateKeyTable, shutdown: db.Shutdown, close: db.Close}
+	c.session = postgresSessionSQL()
+	if a != bounced {
+		c.pin = func(ctx context.Context, limit time.Duration) (*sql.Conn, error) {
+			return db.Autocommit(limit).SQL().Conn(ctx)
+		}
+	}
 	c.postSQL = postSQL("($1, $2, $3, $4)", "($5, $6, $7, $8)")
 	c.aloneSQL = c.postSQL[0] + ", ($5, $6, $7, $8 + (SELECT 0 FROM pg_sleep($9)))"
 	c.sleepSQL, c.returning = "SELECT false FROM pg_sleep($1)", true
@@ -102,13 +128,13 @@ func openPostgres(a adapter, dsn string, cfg txn.Config) (*client, error) {
 		auto := db.Autocommit(limit)
 		return pgxQuerier(auto), sqlQuerier(auto.SQL())
 	}
-	c.borrow = func(ctx context.Context) (settings string, release func(), err error) {
+	c.borrow = func(ctx context.Context) (state connState, release func(), err error) {
 		conn, err := pool.Acquire(ctx)
 		if err != nil {
-			return "", func() {}, err
+			return state, func() {}, err
 		}
-		err = conn.QueryRow(ctx, settingsSQL).Scan(&settings)
-		return settings, conn.Release, err
+		err = conn.QueryRow(ctx, "SELECT ("+settingsSQL+"), ("+c.session.look+")").Scan(&state.settings, &state.marks)
+		return state, conn.Release, err
 	}
 	if a == standard {
 		c.querier = sqlQuerier(db.SQL())
@@ -131,14 +157,18 @@ func openMySQL(kind testsupport.Kind, dsn string, cfg txn.Config) (*client, erro
 	if err != nil {
 		return nil, err
 	}
-	c := &client{Runner: db, poolSize: poolSize, createKeyTable: db.CreateKeyTable, close: func() { _ = db.Close() }}
-	c.borrow = func(ctx context.Context) (settings string, release func(), err error) {
+	c := &client{Runner: db, poolSize: poolSize, createKeyTable: db.CreateKeyTable, shutdown: db.Shutdown, close: func() { _ = db.Close() }}
+	c.session = mysqlSessionSQL()
+	c.pin = func(ctx context.Context, limit time.Duration) (*sql.Conn, error) {
+		return db.Autocommit(limit).SQL().Conn(ctx)
+	}
+	c.borrow = func(ctx context.Context) (state connState, release func(), err error) {
 		conn, err := db.Pool().Conn(ctx)
 		if err != nil {
-			return "", func() {}, err
+			return state, func() {}, err
 		}
-		err = conn.QueryRowContext(ctx, settingsSQL).Scan(&settings)
-		return settings, func() { _ = conn.Close() }, err
+		err = conn.QueryRowContext(ctx, "SELECT ("+settingsSQL+"), ("+c.session.look+")").Scan(&state.settings, &state.marks)
+		return state, func() { _ = conn.Close() }, err
 	}
 	c.postSQL = postSQL("(?, ?, ?, ?)", "(?, ?, ?, ?)")
 	c.aloneSQL = c.postSQL[0] + ", (?, ?, ?, ? + SLEEP(?))"
@@ -161,6 +191,9 @@ func (c *client) has(s shape) bool {
 	if s == queued || s == batched || s == copied {
 		return c.writers[s] != nil
 	}
+	if s == pinned {
+		return c.pin != nil
+	}
 	return c.returning || !s.scans()
 }
 
@@ -168,14 +201,14 @@ func (c *client) has(s shape) bool {
 func (c *client) workers() int { return c.poolSize * 3 / 2 }
 
 // settings describes n connections of the pool, held at once.
-func (c *client) settings(ctx context.Context, n int) (all []string, err error) {
+func (c *client) settings(ctx context.Context, n int) (all []connState, err error) {
 	for range n {
-		settings, release, err := c.borrow(ctx)
+		state, release, err := c.borrow(ctx)
 		defer release()
 		if err != nil {
 			return nil, err
 		}
-		all = append(all, settings)
+		all = append(all, state)
 	}
 	return all, nil
 }

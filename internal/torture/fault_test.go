@@ -22,6 +22,7 @@ func (s *site) faults() []fault {
 	all := []fault{
 		{name: "link delayed", strike: s.delay},
 		{name: "link cut", strike: s.cut},
+		{name: "statement cut", strike: s.cutStatement},
 		{name: "link frozen", strike: func() { s.freeze(testsupport.Freeze) }},
 		{name: "network frozen", strike: func() { s.freeze(testsupport.FreezeAll) }},
 		{name: "cancel lost", strike: onCancel(testsupport.CutRequest)},
@@ -36,6 +37,9 @@ func (s *site) faults() []fault {
 		{name: "commit reply lost", strike: onCommit(testsupport.DropReply)},
 		{name: "deadlocks", strike: s.deadlock},
 		{name: "backends killed", strike: s.killBackends},
+		{name: "Shutdown in good time", strike: func() { s.replaceDBs(s.drain) }},
+		{name: "Shutdown in a hurry", strike: func() { s.replaceDBs(s.hurry) }},
+		{name: "Close", strike: func() { s.replaceDBs(closeDB) }},
 		{name: "server crashed", strike: s.crash, outage: true},
 		{name: "client stopped", strike: s.stopClient, outage: true},
 		{name: "client killed", strike: s.killClient, outage: true},
@@ -129,6 +133,17 @@ func (s *site) cut() {
 	for _, r := range s.routes {
 		s.awaitRule(r.proxy.On(s.anyPoint(), testsupport.Pass))
 		r.proxy.Cut()
+	}
+}
+
+// cutStatement goes on until a unit on each route has been told that its connection was lost.
+func (s *site) cutStatement() {
+	for _, r := range s.routes {
+		before := r.losses.Load()
+		s.await("ErrUnavailable for a lost connection on "+r.name, func() bool {
+			s.awaitRule(r.proxy.On(testsupport.Contains("entries"), testsupport.CutRequest))
+			return r.losses.Load() > before
+		})
 	}
 }
 

@@ -29,6 +29,8 @@ const (
 	batched shape = "batched"
 	copied  shape = "copied"
 	once    shape = "once"
+	marked  shape = "marked" // it changes its session
+	pinned  shape = "pinned" // autocommitted statements on one sql.Conn
 
 	// One statement on the handle from Autocommit, or on that handle's SQL.
 	autoExec    shape = "auto exec"
@@ -42,7 +44,7 @@ var (
 	shapes     = append([]shape{plain, nested, retried, queued, batched, copied, once}, autoShapes...)
 )
 
-func (s shape) autocommits() bool { return slices.Contains(autoShapes, s) }
+func (s shape) autocommits() bool { return s == pinned || slices.Contains(autoShapes, s) }
 func (s shape) scans() bool       { return s == autoScan || s == autoSQLScan }
 
 // A trouble is what a step does wrong. Most come between its debit and its credit.
@@ -72,6 +74,10 @@ type plan struct {
 	id    int64
 	shape shape
 	steps []step // the outermost first; each runs between the debit and the credit of the one before
+
+	// For the marked and pinned shapes.
+	mark   mark
+	undoes bool // it defers the undoing of its mark
 }
 
 // A step is one transfer, in a unit or nested unit of its own.
@@ -91,6 +97,8 @@ func newPlan(seed uint64, id int64) plan {
 		p.steps = []step{newStep(r, 2, timingTroubles)}
 	case p.shape == batched || p.shape == copied:
 		p.steps = []step{newStep(r, 4, troubles)}
+	case p.shape == marked:
+		p.steps = []step{newStep(r, 2, troubles)}
 	default:
 		p.steps = []step{newStep(r, 20, troubles)}
 	}
@@ -106,6 +114,7 @@ func newPlan(seed uint64, id int64) plan {
 		root.spec.Isolation = []sql.IsolationLevel{sql.LevelReadCommitted, sql.LevelRepeatableRead, sql.LevelSerializable}[r.IntN(3)]
 	}
 	root.spec.Name = string(p.shape)
+	p.mark, p.undoes = marks[r.IntN(len(marks))], r.IntN(2) == 0
 
 	if p.shape == nested || !p.shape.autocommits() && r.IntN(80) == 0 {
 		for range 1 + r.IntN(2) {
@@ -131,7 +140,7 @@ func newShape(r *rand.Rand) shape {
 		return copied
 	case n < 37:
 		return autoShapes[n%len(autoShapes)]
-	case n < 68:
+	case n < 71:
 		return queued
 	}
 	return plain
@@ -186,6 +195,13 @@ func (p plan) provokeConflicts() {
 	root := &p.steps[0]
 	root.useHotAccounts()
 	root.spec.Timeout, root.spec.Attempts, root.trouble, root.stall = 2*time.Second, 4, stallsInSQL, root.stall/5
+}
+
+// provokeStalls keeps half of the units in a statement for long enough to be met there.
+func (p plan) provokeStalls() {
+	if root := &p.steps[0]; p.id%2 == 0 {
+		root.spec.Timeout, root.trouble, root.stall = 2*time.Second, stallsInSQL, 2*lateness
+	}
 }
 
 // brief reports whether the unit has nothing to do between its debit and its credit.

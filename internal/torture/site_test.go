@@ -16,7 +16,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/txbound/txbound/testsupport"
-	"github.com/txbound/txbound/txn"
 )
 
 // A site is one bank: a private server, and each route to it. Only its test's
@@ -53,6 +52,15 @@ type route struct {
 	proxy    *testsupport.Proxy
 	pristine string // a new connection's settings
 	commits  atomic.Int64
+	losses   atomic.Int64 // units that got ErrUnavailable for a connection that they had
+
+	replacing sync.Mutex // held to change client, and by workers to read it
+}
+
+func (r *route) currentClient() *client {
+	r.replacing.Lock()
+	defer r.replacing.Unlock()
+	return r.client
 }
 
 const (
@@ -82,7 +90,7 @@ func newSite(t *testing.T, r *run, kind testsupport.Kind) *site {
 	for id := range rows {
 		rows[id] = fmt.Sprintf("(%d, 0)", id)
 	}
-	s.db.Exec(t, tablesSQL+trigger)
+	s.db.Exec(t, tablesSQL+unmarkedSQL+trigger)
 	s.db.Exec(t, "INSERT INTO accounts VALUES "+strings.Join(rows, ", "))
 	if kind.IsPostgres() {
 		s.bouncer = s.db.PgBouncer(t)
@@ -104,9 +112,9 @@ func (s *site) newRoute(a adapter) *route {
 			r.close()
 		}
 	})
-	settings, err := r.settings(s.t.Context(), 1)
+	states, err := r.settings(s.t.Context(), 1)
 	require.NoError(s.t, err)
-	r.pristine = settings[0]
+	r.pristine = states[0].settings
 	return r
 }
 
@@ -140,7 +148,7 @@ func (s *site) work(r *route) {
 			(*provoke)(p)
 		}
 		killing := s.killing.Load()
-		rec := r.perform(p)
+		rec := r.currentClient().perform(p)
 		if !s.kind.IsPostgres() && (killing%2 == 1 || killing != s.killing.Load()) {
 			// KILL CONNECTION can give its victim the same error as KILL QUERY.
 			rec.Violations = slices.DeleteFunc(rec.Violations, func(v violation) bool { return v.Check == strayCancel })
@@ -150,8 +158,10 @@ func (s *site) work(r *route) {
 		switch {
 		case rec.committed():
 			r.commits.Add(1)
-		case rec.Legs == 0 && rec.Outcome == txn.RolledBack:
-			time.Sleep(50 * time.Millisecond) // refused connections must not make up the count
+		case rec.Lost:
+			r.losses.Add(1)
+		case rec.Refused:
+			time.Sleep(50 * time.Millisecond) // refusals must not make up the count
 		}
 		if s.run.quota == 0 {
 			time.Sleep(15 * time.Millisecond) // other packages' tests share the cores
@@ -218,6 +228,7 @@ func (s *site) awaitRecovery() {
 		})
 		s.checkSettings(r, 1)
 	}
+	s.checkSessionLocks()
 }
 
 // reviveBouncer stands in for a supervisor: PgBouncer 1.18 crashes if a cancel's connection is cut.

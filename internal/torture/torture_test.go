@@ -94,6 +94,7 @@ func (r *run) torture(s *site) {
 	for _, f := range all {
 		require.Positive(s.t, r.faults.get(f.name, s.kind.String()), "%s never struck", f.name)
 	}
+	s.checkRefusal()
 	s.checkLeftovers()
 	s.checkStored()
 }

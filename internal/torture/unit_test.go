@@ -27,6 +27,8 @@ type record struct {
 	Outcome txn.Outcome
 	Err     string
 	Retried bool
+	Lost    bool  // it got ErrUnavailable, and lost a connection
+	Refused bool  // it found the database unavailable or closed, and never had a connection
 	Legs    legs  // what the last attempt meant to commit
 	Result  int64 // the unit whose work a nil stands for: this one, unless Once found the key taken
 
@@ -47,6 +49,7 @@ type teller struct {
 	hooks    []*hook // of every run
 	ignoring legs    // the steps, among Legs, that went on after a failure
 	late     bool    // the last run returned when the unit was already stopped
+	stuck    bool    // it was reported as stuck, so Shutdown does not wait for it
 }
 
 // A hook counts the calls of the two hooks that one run of one step registered.
@@ -55,7 +58,9 @@ type hook struct{ run, step, commits, rollbacks int }
 type tellerKey struct{}
 
 func observe(ctx context.Context, r txn.Report) {
-	if t, ok := ctx.Value(tellerKey{}).(*teller); ok && r.Outcome != txn.Stuck {
+	if t, ok := ctx.Value(tellerKey{}).(*teller); ok && r.Outcome == txn.Stuck {
+		t.stuck = true
+	} else if ok {
 		t.report = r
 	}
 }
@@ -88,6 +93,8 @@ func (c *client) perform(p plan) record {
 	if errors.Is(err, txn.ErrCommitUnknown) {
 		t.Answer = unknown
 	}
+	t.Lost = errors.Is(err, txn.ErrUnavailable) && t.report.ConnLost
+	t.Refused = (errors.Is(err, txn.ErrUnavailable) || isClosedDB(err)) && t.report.Attempts == 0
 	t.checkAnswer(err)
 	t.checkHooks()
 	return t.record
@@ -107,7 +114,7 @@ func (t *teller) call() (err error) {
 	work := func(ctx context.Context) (int64, error) {
 		t.runs++
 		t.Legs, t.ignoring, t.late = 0, 0, false
-		err := t.transfer(ctx, 0)
+		err := t.inSession(ctx, func() error { return t.transfer(ctx, 0) })
 		t.late = t.stopped(ctx)
 		return t.id, err
 	}
@@ -124,8 +131,8 @@ func (t *teller) transfer(ctx context.Context, i int) error {
 	s, h := t.steps[i], &hook{run: t.runs, step: i}
 	t.hooks, t.Legs = append(t.hooks, h), t.Legs|legsOf(i)
 	if err := errors.Join(
-		txn.AfterCommit(ctx, func(context.Context) { h.commits++ }),
-		txn.AfterRollback(ctx, func(context.Context) { h.rollbacks++ }),
+		txn.AfterCommit(ctx, func(context.Context) { t.countHook(&h.commits) }),
+		txn.AfterRollback(ctx, func(context.Context) { t.countHook(&h.rollbacks) }),
 	); err != nil {
 		return err
 	}
@@ -194,6 +201,10 @@ func (t *teller) transferAlone() error {
 		limit = 0
 	}
 
+	args := append(values(t.entries(0)), stall.Seconds())
+	if t.shape == pinned {
+		return t.onPinnedConn(ctx, limit, func(q querier) error { return q.exec(ctx, t.aloneSQL, args...) })
+	}
 	q, throughSQL := t.autocommit(limit)
 	if t.shape == autoSQLExec || t.shape == autoSQLScan {
 		q = throughSQL
@@ -201,7 +212,6 @@ func (t *teller) transferAlone() error {
 	if t.shape == autoSQLScan && (s.trouble == calm || s.trouble == stallsInSQL) {
 		ctx = context.WithoutCancel(ctx) // the others, whose context may end, must be refused
 	}
-	args := append(values(t.entries(0)), stall.Seconds())
 	if !t.shape.scans() {
 		return q.exec(ctx, t.aloneSQL, args...)
 	}
@@ -267,14 +277,14 @@ func (t *teller) violate(c check, format string, args ...any) {
 }
 
 func (t *teller) checkStatement(ctx context.Context, interrupted bool, err error) {
-	if interrupted && !t.stopped(ctx) {
+	if interrupted && !t.stopped(ctx) && !t.canceledByShutdown(context.Cause(ctx), err) {
 		t.violate(strayCancel, "a statement was interrupted with time left: %v", err)
 	}
 }
 
 // checkInterruption covers the statements that the library sends by itself.
 func (t *teller) checkInterruption(err error) {
-	if isInterruption(err) && !errors.Is(err, txn.ErrTimeout) && t.caller.Err() == nil {
+	if isInterruption(err) && !errors.Is(err, txn.ErrTimeout) && t.caller.Err() == nil && !t.canceledByShutdown(err) {
 		t.violate(strayCancel, "a unit was interrupted with time left: %v", err)
 	}
 }
@@ -297,8 +307,16 @@ func (t *teller) checkAnswer(err error) {
 		t.violate(wrongError, "no statement here can commit")
 	case t.Answer == unknown && (canceled || errors.Is(err, context.DeadlineExceeded)):
 		t.violate(wrongError, "an unknown outcome invites a retry")
-	case canceled && t.caller.Err() == nil:
+	case canceled && t.caller.Err() == nil && !t.canceledByShutdown(err):
 		t.violate(wrongError, "the caller had not left")
+	case t.Answer == failed:
+		t.checkClass(err)
+	}
+}
+
+func (t *teller) countHook(calls *int) {
+	if *calls++; t.closed.Load() && !t.stuck {
+		t.violate(badShutdown, "a hook ran after the DB was closed")
 	}
 }
 
