@@ -97,23 +97,44 @@ func (g *Guard) Close() {
 	}
 }
 
-// ExecContext is [sql.DB.ExecContext], shielded.
-func (g *Guard) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+func (s *set) isClosed() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.closed
+}
+
+// shielded runs one statement on the guard's own sql.DB. Once that is closed it
+// answers without asking the driver, so another takes its place for this call
+// and the caller gets the engine's refusal.
+func (g *Guard) shielded(ctx context.Context, statement func(*sql.DB, *shield)) *shield {
 	s := &shield{Context: ctx, engine: g.engine}
-	if _, err := g.set.own().ExecContext(s, query, args...); err != nil {
+	if statement(g.set.own(), s); !s.routed && g.set.isClosed() {
+		db := sql.OpenDB(connector{g})
+		defer db.Close()
+		statement(db, s)
+	}
+	return s
+}
+
+// ExecContext is [sql.DB.ExecContext], shielded.
+func (g *Guard) ExecContext(ctx context.Context, query string, args ...any) (_ sql.Result, err error) {
+	s := g.shielded(ctx, func(db *sql.DB, s *shield) { _, err = db.ExecContext(s, query, args...) })
+	if err != nil {
 		return nil, err
 	}
 	return s.result, nil
 }
 
 // QueryContext is [sql.DB.QueryContext], shielded.
-func (g *Guard) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
-	return g.set.own().QueryContext(&shield{Context: ctx, engine: g.engine}, query, args...)
+func (g *Guard) QueryContext(ctx context.Context, query string, args ...any) (rows *sql.Rows, err error) {
+	g.shielded(ctx, func(db *sql.DB, s *shield) { rows, err = db.QueryContext(s, query, args...) })
+	return rows, err
 }
 
 // QueryRowContext is [sql.DB.QueryRowContext], shielded.
-func (g *Guard) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
-	return g.set.own().QueryRowContext(&shield{Context: ctx, engine: g.engine}, query, args...)
+func (g *Guard) QueryRowContext(ctx context.Context, query string, args ...any) (row *sql.Row) {
+	g.shielded(ctx, func(db *sql.DB, s *shield) { row = db.QueryRowContext(s, query, args...) })
+	return row
 }
 
 // PrepareContext is [sql.DB.PrepareContext]. It sends nothing.
@@ -128,6 +149,7 @@ func (g *Guard) PrepareContext(ctx context.Context, query string) (*sql.Stmt, er
 type shield struct {
 	context.Context
 	engine *engine.Engine
+	routed bool              // database/sql has passed the statement to the driver
 	result driver.Result     // as the driver gave it; see standIn.retired
 	rows   *engine.Statement // set before database/sql starts watching
 }

@@ -42,6 +42,7 @@ type standIn struct {
 // route returns the engine and context that a statement runs with.
 func (c *standIn) route(ctx context.Context) (*engine.Engine, context.Context) {
 	if s, ok := ctx.(*shield); ok {
+		s.routed = true
 		return s.engine, s.Context
 	}
 	if c.unit != nil {
