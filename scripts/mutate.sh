@@ -45,5 +45,5 @@ mutate 'the wait for cancel requests' txn/engine/rollback.go 'func (f *frame) ca
 mutate 'the check before COMMIT' txn/engine/end.go 'func (u *Unit) markReturned(' \
 	'u.stopIfExpired(time.Now())' '' 'COMMIT after the stop' "$@"
 mutate 'the failing of a unit by its statement' txn/engine/statement.go 'func (st *Statement) end(' \
-	'u.fail(ignored(err))' '' 'COMMIT after a failure' "$@"
+	'u.fail(fault, ignored(err))' '_ = fault' 'COMMIT after a failure' "$@"
 exit $status
