@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
@@ -24,6 +25,9 @@ func (c *conn) Cancel(ctx context.Context) error {
 	hidden := "the dialer of a pool from pgxpool.New2"
 	if c.config.DialFunc != nil {
 		wantsCertificate, err := c.requestCancel(ctx)
+		if err == nil && c.lateCancels.Load() {
+			return fmt.Errorf("%w: Supavisor answers before it delivers", engine.ErrCancelInDoubt)
+		}
 		if err == nil || !wantsCertificate {
 			return err
 		}
@@ -40,8 +44,11 @@ func (c *conn) requestCancel(ctx context.Context) (wantsCertificate bool, err er
 		return false, fmt.Errorf("encoding a cancel request: %w", err)
 	}
 	info := c.pg.ConnectionInfo()
-	if peer := c.pg.Conn().RemoteAddr(); peer.Network() == "tcp" {
-		info.Address = peer.String() // the name may stand for several servers
+	// pgx has resolved the name, unless LookupFunc leaves that to the dialer. Then it
+	// may stand for several servers. But the peer of a tunnel is not the server.
+	_, unresolved := netip.ParseAddrPort(info.Address)
+	if peer, ok := c.pg.Conn().RemoteAddr().(*net.TCPAddr); ok && unresolved != nil && peer.Port == int(info.Port) {
+		info.Address = peer.String()
 	}
 	socket, err := c.config.DialFunc(ctx, info.Network, info.Address)
 	if err != nil {
@@ -109,10 +116,4 @@ func (c *conn) tlsConfig(info pgconn.ConnectionInfo) *tls.Config {
 }
 
 // Kill closes the socket under TLS, since closing TLS writes first and could block.
-func (c *conn) Kill() {
-	socket := c.pg.Conn()
-	if secured, ok := socket.(*tls.Conn); ok {
-		socket = secured.NetConn()
-	}
-	_ = socket.Close()
-}
+func (c *conn) Kill() { _ = underTLS(c.pg.Conn()).Close() }

@@ -10,13 +10,11 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/txbound/txbound/internal/sqlguard"
 	"github.com/txbound/txbound/txn"
@@ -30,16 +28,22 @@ import (
 // error of theirs but "no rows" fails the unit.
 type DB struct {
 	pool   *pgxpool.Pool
+	lender *pool
 	engine *engine.Engine
 	guard  *sqlguard.Guard
 }
 
-// Open makes a configured pool from dsn, which may take any form and parameter
-// that pgxpool knows, and checks within ctx that the server answers.
+// Open makes a configured pool from dsn, and checks within ctx that the server
+// answers and has what is needed.
+//
+// The DSN may take any form and parameter that pgxpool knows, or be a URL as hosting
+// providers, JDBC and migration tools write them. A parameter that cannot be honoured
+// is refused by name before connecting. That error, like a wrong password, matches
+// [txn.ErrConfig]; a server that cannot be reached is [txn.ErrUnavailable].
 func Open(ctx context.Context, dsn string, cfg txn.Config) (*DB, error) {
-	poolConfig, err := pgxpool.ParseConfig(strings.TrimSpace(dsn))
+	poolConfig, err := parseDSN(dsn)
 	if err != nil {
-		return nil, fmt.Errorf("pgxtx: %w", err)
+		return nil, fmt.Errorf("pgxtx: %w: %w", txn.ErrConfig, err)
 	}
 	return OpenConfig(ctx, poolConfig, cfg)
 }
@@ -58,8 +62,10 @@ func OpenConfig(ctx context.Context, poolConfig *pgxpool.Config, cfg txn.Config)
 	}
 	db, err := New(pool, cfg)
 	if err == nil {
-		if err = pool.Ping(ctx); err != nil {
-			err = fmt.Errorf("pgxtx: cannot reach the server: %w", err)
+		if err = db.lender.check(ctx); errors.Is(err, txn.ErrConfig) {
+			err = fmt.Errorf("pgxtx: %w", err)
+		} else if err != nil {
+			err = fmt.Errorf("pgxtx: %w: cannot reach the server: %w", txn.ErrUnavailable, err)
 		}
 	}
 	if err != nil {
@@ -72,9 +78,10 @@ func OpenConfig(ctx context.Context, poolConfig *pgxpool.Config, cfg txn.Config)
 // Configure lets BEGIN, the limits and queued writes travel with the statement
 // that follows them. Without it they take round trips of their own; the
 // guarantees are the same. Call it last, before the pool is made: it wraps
-// ConnConfig.BuildFrontend. The pool stays fit for any other use.
+// ConnConfig.BuildFrontend and ShouldPing. The pool stays fit for any other use.
 func Configure(config *pgxpool.Config) {
 	config.ConnConfig.BuildFrontend = wired(config.ConnConfig.BuildFrontend)
+	config.ShouldPing = unlessOurs(config.ShouldPing)
 }
 
 // New returns a DB on any pool. See [Configure] to save round trips.
@@ -83,8 +90,9 @@ func New(p *pgxpool.Pool, cfg txn.Config) (*DB, error) {
 		return nil, errors.New("pgxtx: the pool is nil")
 	}
 	db := &DB{pool: p}
+	db.lender = newPool(db)
 	var err error
-	if db.engine, err = engine.New(&pool{keys: keys{db}, pool: p, connector: stdlib.GetPoolConnector(p)}, cfg); err != nil {
+	if db.engine, err = engine.New(db.lender, cfg); err != nil {
 		return nil, err
 	}
 	db.guard = sqlguard.New(db.engine, p.Ping)
@@ -102,7 +110,7 @@ func (db *DB) RunInTx(ctx context.Context, spec txn.Spec, fn func(context.Contex
 // when its results have been read, so a failed commit shows in Scan, Rows.Err
 // or BatchResults.Close.
 func (db *DB) Autocommit(limit time.Duration) *DB {
-	return &DB{pool: db.pool, engine: db.engine.Autocommit(limit), guard: db.guard.Autocommit(limit)}
+	return &DB{pool: db.pool, lender: db.lender, engine: db.engine.Autocommit(limit), guard: db.guard.Autocommit(limit)}
 }
 
 // SQL returns db as a [sql.DB], through pgx's stdlib, for ORMs. Its statements

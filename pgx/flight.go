@@ -29,6 +29,7 @@ type step int
 
 const (
 	stepCommand step = -1 - iota
+	stepBegin
 	stepRemainder
 )
 

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -51,7 +52,9 @@ type keys struct{ db *DB }
 
 const (
 	claimSQL = `INSERT INTO txbound_keys (name, idempotency_key, token, result) VALUES ($1, $2, $3, $4)
-ON CONFLICT (name, idempotency_key) DO NOTHING`
+ON CONFLICT (name, idempotency_key) DO NOTHING
+RETURNING (pg_catalog.pg_identify_object_as_address('pg_catalog.pg_class'::pg_catalog.regclass,
+coalesce(pg_catalog.pg_partition_root(tableoid), tableoid), 0)).object_names[1]`
 
 	// An UPDATE would take a predicate lock on an index page, and so make
 	// serializable units with unrelated keys conflict. This travels with COMMIT, so
@@ -70,13 +73,18 @@ ORDER BY created_at LIMIT $2 FOR UPDATE SKIP LOCKED))`
 )
 
 func (k keys) Claim(ctx context.Context, r *engine.Record) (*engine.Record, error) {
+	claim, read := claimSQL, readKeySQL
+	if r.Schema != "" {
+		table := pgx.Identifier{r.Schema, "txbound_keys"}.Sanitize()
+		claim, read = strings.Replace(claim, "txbound_keys", table, 1), strings.Replace(read, "txbound_keys", table, 1)
+	}
 	for {
-		tag, err := k.db.Exec(ctx, claimSQL, r.Name, r.Key, r.Token, []byte{})
-		if err != nil || tag.RowsAffected() == 1 {
+		err := k.db.QueryRow(ctx, claim, r.Name, r.Key, r.Token, []byte{}).Scan(&r.Schema)
+		if !errors.Is(err, pgx.ErrNoRows) {
 			return nil, explainKeys(err)
 		}
 		held := &engine.Record{Name: r.Name, Key: r.Key}
-		switch err := k.db.QueryRow(ctx, readKeySQL, r.Name, r.Key).Scan(&held.Token, &held.Result); {
+		switch err := k.db.QueryRow(ctx, read, r.Name, r.Key).Scan(&held.Token, &held.Result); {
 		case err == nil:
 			return held, nil
 		case !errors.Is(err, pgx.ErrNoRows): // else it has just been pruned

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"math"
 	"strconv"
 	"time"
 
@@ -20,8 +21,13 @@ func (c *conn) plan(ctx context.Context, deadline time.Time, setting string) err
 	if err := c.meet(ctx); err != nil {
 		return err
 	}
-	now := time.Now()
 	queued := len(c.queue.writes) > 0
+	if queued && !c.begun && setting == lockTimeout {
+		if err := c.readClock(ctx); err != nil {
+			return err
+		}
+	}
+	now := time.Now()
 	if queued {
 		c.prepared.closeEvicted(&c.flight)
 	}
@@ -61,7 +67,11 @@ func (c *conn) planBegin(deadline, now time.Time) {
 		access = " READ ONLY"
 	}
 	c.beganAt = now
+	if c.held {
+		c.flight.command("ROLLBACK")
+	}
 	c.flight.command("BEGIN", isolation, level, access)
+	c.flight.steps[len(c.flight.steps)-1] = stepBegin
 
 	s, left := c.server, c.tx.Deadline.Sub(now)
 	// One prepared SELECT costs the server half as much as the SETs. It takes the
@@ -100,15 +110,21 @@ func (s *server) allLimitsSQL() string {
 // remainderSQL gives a setting what is left of the $1 ms since BEGIN. Statements
 // sent together each need it, because only the server knows how long the earlier
 // ones took. With nothing left the value is negative, and the error for that
-// aborts the transaction.
+// aborts the transaction. The same goes for the time $2 on the server's clock.
 func (s *server) remainderSQL(setting string) string {
 	return fmt.Sprintf(`SELECT WHERE pg_catalog.set_config('%s', coalesce(nullif(least(
-$1::int8 - (1000 * pg_catalog.date_part('epoch', pg_catalog.clock_timestamp() - pg_catalog.transaction_timestamp()))::int8, %d), 0), -1)::text, true) IS NULL`,
+$1::int8 - (1000 * pg_catalog.date_part('epoch', pg_catalog.clock_timestamp() - pg_catalog.transaction_timestamp()))::int8,
+$2::int8 - `+clockSQL+`, %d), 0), -1)::text, true) IS NULL`,
 		setting, s.ceiling(setting))
 }
 
 // planRemainder has the server work out a setting for itself. The 2 ms cover the
 // rounding here and there.
 func (c *conn) planRemainder(setting string, deadline time.Time) {
-	c.flight.call(stepRemainder, c.prepared.remainders[setting], deadline.Sub(c.beganAt).Milliseconds()+2)
+	latest := int64(math.MaxInt64)
+	if setting == lockTimeout && !c.begun {
+		// BEGIN travels with COMMIT, so time since BEGIN says nothing of a delay on the way.
+		latest = c.server.clock.between(deadline, deadline.Add(c.tx.Grace))
+	}
+	c.flight.call(stepRemainder, c.prepared.remainders[setting], deadline.Sub(c.beganAt).Milliseconds()+2, latest)
 }

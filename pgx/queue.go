@@ -1,6 +1,7 @@
 package pgxtx
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -71,13 +72,7 @@ func (c *conn) enqueue(st *engine.Statement, sql string, args []any) error {
 	if _, err := c.scan(sql); err != nil {
 		return err
 	}
-	sd, err := c.describe(st, mode, sql)
-	if err == nil {
-		st.InUserCode(slices.ContainsFunc(args, sqlguard.IsValuer))
-		err = q.add(c.pgx, sd, sql, args)
-		st.InUserCode(false)
-	}
-	if err != nil {
+	if err := c.encode(st, mode, sql, args); err != nil {
 		return failedWrite(sql, err)
 	}
 	if _, ok := c.config.Tracer.(pgx.BatchTracer); ok {
@@ -90,6 +85,34 @@ func (c *conn) enqueue(st *engine.Statement, sql string, args []any) error {
 		return c.Flush(ctx, st.Deadline())
 	}
 	return nil
+}
+
+// encode adds a write to the queue. Arguments that do not fit a remembered
+// description get a fresh one, since a column's type may have changed.
+func (c *conn) encode(st *engine.Statement, mode pgx.QueryExecMode, sql string, args []any) error {
+	add := func(sd *pgconn.StatementDescription) error {
+		st.InUserCode(slices.ContainsFunc(args, sqlguard.IsValuer))
+		defer st.InUserCode(false)
+		return c.queue.add(c.pgx, sd, sql, args)
+	}
+	remembered := c.prepared.bySQL[sql]
+	sd, err := c.describe(st, mode, sql)
+	if err != nil {
+		return err
+	}
+	if err = add(sd); err == nil || sd == nil || sd != remembered {
+		return err
+	}
+	// Writes in the queue may use the old statement, so they go before it is closed.
+	if err := c.Flush(st.Context(), st.Deadline()); err != nil {
+		return err
+	}
+	c.prepared.evict(sql)
+	fresh, describeErr := c.describe(st, mode, sql)
+	if describeErr != nil || slices.Equal(fresh.ParamOIDs, sd.ParamOIDs) {
+		return cmp.Or(describeErr, err)
+	}
+	return add(fresh)
 }
 
 // applyOptions consumes the options that pgx's Exec takes before its arguments.
@@ -176,9 +199,10 @@ func (c *conn) landQueue(err error) error {
 		return err
 	}
 	switch s := f.steps[f.done]; s {
-	case stepCommand:
+	case stepCommand, stepBegin:
 		return err
 	case stepRemainder:
+		c.server.clock = clock{} // the server's clock may have been set
 		return fmt.Errorf("renewing the time limit between queued writes: %w", err)
 	default:
 		c.prepared.evict(q.writes[s].sql) // its description may be out of date

@@ -3,10 +3,15 @@ package pgxtx
 import (
 	"context"
 	"errors"
+	"fmt"
+	"os"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
+
+	"github.com/txbound/txbound/txn"
 )
 
 // A planned flight goes one of two ways, and both end in land:
@@ -23,7 +28,9 @@ func (c *conn) precede(ctx context.Context, deadline time.Time) error {
 	if c.wire == nil {
 		return c.trip(ctx)
 	}
-	c.wire.carry(&c.flight)
+	// Behind some poolers a simple query overtakes messages that have no Sync, and
+	// behind others it hangs if they fail, as queued writes may.
+	c.wire.carry(&c.flight, c.server.reorders || c.server.pooled && c.flight.queued)
 	c.riding = true
 	return nil
 }
@@ -34,57 +41,73 @@ func (c *conn) arrive(ctx context.Context, err error) error {
 		return err
 	}
 	c.riding = false
-	sent, rescued := c.wire.collect()
-	c.dirty = c.dirty || sent
+	sent, rescued, bypassed := c.wire.collect()
+	c.dirty, c.held = c.dirty || sent, c.held && !sent
 	if c.pg.IsClosed() {
 		c.flight.buf = nil // pgconn closes on a goroutine, which may still be writing it
 	}
 	// PgBouncer 1.18 still expects an answer to the query that was skipped, and
 	// would tie its server connection to this client for good.
 	c.spoiled = c.spoiled || rescued && c.server.pooled
-	if !sent && err == nil {
+	switch {
+	case bypassed || sent && err == nil && c.flight.done < len(c.flight.steps):
+		c.spoiled, err = true, fmt.Errorf("%w: %w", txn.ErrPartialCommit, errBypassed)
+	case !sent && c.pg.IsClosed() && errors.Is(err, os.ErrDeadlineExceeded):
+		err = fmt.Errorf("%w: %w", txn.ErrConfig, errBypassed)
+	case !sent && err == nil:
 		return c.trip(ctx) // pgx had nothing to send
 	}
 	return c.land(err)
 }
 
+var errBypassed = errors.New("pgx did not send a statement through its frontend's writer, so BEGIN could not go first: " +
+	"use pgxtx.New on a pool without Configure")
+
 // trip sends the flight by itself.
 func (c *conn) trip(ctx context.Context) error {
-	_, err := c.exchange(ctx)
+	_, err := c.exchange(ctx, false)
 	return c.land(err)
 }
 
 // A reply is what the server said to a trip.
 type reply struct {
-	started      bool // it got as far as parsing the last step
-	ready        bool // it answered in full
-	committed    bool // it gave the COMMIT tag
-	unreplicated bool // it warned that it had stopped waiting for a standby
+	started      bool   // it got as far as parsing the last step
+	status       byte   // of the transaction; 0 unless it answered in full
+	tag          string // of the last step, if that is COMMIT or ROLLBACK
+	unreplicated bool   // it warned that it had stopped waiting for a standby
 }
 
 // exchange sends the flight with a Sync and reads the reply. The error is the
-// first that the server sent, or else the connection's.
-func (c *conn) exchange(ctx context.Context) (r reply, err error) {
+// first that the server sent, or else the connection's. With hold, holdMessages
+// follow.
+func (c *conn) exchange(ctx context.Context, hold bool) (r reply, err error) {
 	f := &c.flight
-	f.buf, c.dirty = append(f.buf, syncMessage...), true
+	f.buf, c.dirty, c.held = append(f.buf, syncMessage...), true, false
+	if hold {
+		f.buf = append(f.buf, holdMessages...)
+	}
 
 	if err = c.write(ctx); err != nil {
 		c.spoiled = true
 		return r, err
 	}
-	for !r.ready {
+	for r.status == 0 {
 		msg, readErr := c.pg.ReceiveMessage(ctx)
 		if readErr != nil {
 			if c.spoiled = true; err == nil {
 				err = readErr
 			}
-			break
+			return r, err
 		}
 		switch msg := msg.(type) {
 		case *pgproto3.ParseComplete:
 			r.started = r.started || f.done == len(f.steps)-1
 		case *pgproto3.CommandComplete:
-			r.committed = string(msg.CommandTag) == "COMMIT"
+			if string(msg.CommandTag) == "COMMIT" {
+				r.tag = "COMMIT"
+			} else if string(msg.CommandTag) == "ROLLBACK" && f.done == len(f.steps)-1 {
+				r.tag = "ROLLBACK"
+			}
 			f.complete(msg.CommandTag)
 		case *pgproto3.EmptyQueryResponse:
 			f.complete(nil)
@@ -96,8 +119,20 @@ func (c *conn) exchange(ctx context.Context) (r reply, err error) {
 			}
 		case *pgproto3.ReadyForQuery:
 			// One that comes early was left unread by a failed PgConn.Deallocate.
-			r.ready = f.failed || f.done >= len(f.steps)
-			c.dirty = !r.ready || msg.TxStatus != idle
+			if f.failed || f.done >= len(f.steps) {
+				r.status = msg.TxStatus
+			}
+		}
+	}
+	c.dirty, c.lastUsed = r.status != idle, time.Now()
+	for hold {
+		msg, readErr := c.pg.ReceiveMessage(ctx)
+		if readErr != nil {
+			c.spoiled = true
+			break
+		}
+		if ready, ok := msg.(*pgproto3.ReadyForQuery); ok {
+			c.held, hold = !c.dirty && ready.TxStatus == inTransaction, false
 		}
 	}
 	return r, err
@@ -116,7 +151,11 @@ func (c *conn) write(ctx context.Context) error {
 	}
 	c.pg.Frontend().Send(&c.flight)
 	if len(c.flight.buf) <= smallFlight {
-		return c.pg.Frontend().Flush()
+		err := c.pg.Frontend().Flush()
+		if err != nil {
+			c.close() // as pgx does when one of its own writes fails
+		}
+		return err
 	}
 	// A pipeline is pgconn's way to read in the background while it writes, which
 	// keeps a large flight from deadlocking against its own replies.
@@ -132,7 +171,7 @@ func (c *conn) write(ctx context.Context) error {
 func (c *conn) land(err error) error {
 	f := &c.flight
 	defer f.reset()
-	c.begun = c.begun || f.done > 0 // BEGIN, if it is owed, is the first step
+	c.begun = c.begun || slices.Contains(f.steps[:min(f.done, len(f.steps))], stepBegin)
 	if f.done < len(f.steps) {
 		c.forgetLimits()
 	}

@@ -1,12 +1,19 @@
 package pgxtx
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"strconv"
+	"strings"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
+
+	"github.com/txbound/txbound/txn"
 	"github.com/txbound/txbound/txn/engine"
 )
 
@@ -29,36 +36,137 @@ type server struct {
 	muted      bool             // it sends no warnings
 	deferrable bool             // taking a snapshot may wait
 	pooled     bool             // a pooler stands in between
+	reorders   bool             // the pooler lets a simple query overtake messages that have no Sync
+	customized bool             // its session is no longer as the login left it
+	keepsLocks bool             // it holds advisory locks, or may not free them
+	clock      clock
 }
 
 const inspectSQL = `SELECT name, setting FROM pg_catalog.pg_settings WHERE name IN
 ('statement_timeout', 'lock_timeout', 'idle_in_transaction_session_timeout', 'tcp_user_timeout', 'transaction_timeout')
-UNION ALL VALUES ('pid', pg_catalog.pg_backend_pid()::text),
+UNION ALL VALUES ('pid', pg_catalog.pg_backend_pid()::text), ('clock', ` + clockSQL + `::text),
 ('muted', (pg_catalog.current_setting('client_min_messages') = 'error')::int::text),
-('deferrable', pg_catalog.current_setting('default_transaction_deferrable')::bool::int::text)`
+('deferrable', pg_catalog.current_setting('default_transaction_deferrable')::bool::int::text),
+('supavisor', (pg_catalog.current_setting('application_name') LIKE '%Supavisor%')::int::text),
+('customized', EXISTS (SELECT FROM pg_catalog.pg_settings WHERE source = 'session')::int::text),
+('locks', (EXISTS (SELECT FROM pg_catalog.pg_locks WHERE locktype = 'advisory' AND pid = pg_catalog.pg_backend_pid())
+OR NOT pg_catalog.has_function_privilege('pg_catalog.pg_advisory_unlock_all()', 'EXECUTE'))::int::text)`
 
 // inspect reads the connection's own limits, which SET LOCAL would otherwise
 // loosen. It runs before BEGIN, since a SELECT would take the snapshot.
 func (c *conn) inspect(ctx context.Context) error {
-	result := c.pg.ExecParams(ctx, inspectSQL, nil, nil, nil, nil).Read()
-	if result.Err != nil {
-		return result.Err
+	asked := time.Now()
+	found, reorders, err := c.probe(ctx)
+	if code := sqlState(err); strings.HasPrefix(code, "42") || strings.HasPrefix(code, "0A") {
+		return c.unsupported(ctx, err)
+	} else if err != nil {
+		return err
 	}
-	found := make(map[string]int64)
-	for _, row := range result.Rows {
-		n, err := strconv.ParseInt(string(row[1]), 10, 64)
-		if err != nil {
-			return fmt.Errorf("pgxtx: reading %s: %w", row[0], err)
+	for _, setting := range []string{statementTimeout, lockTimeout, backstops[0]} {
+		if _, ok := found[setting]; !ok {
+			return c.unsupported(ctx, errors.New("it has no "+setting))
 		}
-		found[string(row[0])] = n
 	}
-	c.server = &server{limits: found, muted: found["muted"] == 1, deferrable: found["deferrable"] == 1, pooled: found["pid"] != int64(c.pg.PID())}
+	c.server = &server{
+		limits: found, muted: found["muted"] == 1, deferrable: found["deferrable"] == 1,
+		pooled: reorders || found["pid"] != int64(c.pg.PID()), reorders: reorders,
+		customized: c.pool.hooked || found["customized"] == 1, keepsLocks: found["locks"] == 1,
+		clock: clock{found["clock"], asked, time.Now()},
+	}
+	c.lateCancels.Store(found["supavisor"] == 1)
 	for _, setting := range backstops {
 		if _, ok := found[setting]; ok {
 			c.server.backstops = append(c.server.backstops, setting)
 		}
 	}
 	return nil
+}
+
+// probe sends inspectSQL as a simple query, between an empty statement and its
+// Sync. The order of the answers shows whether the two can travel together.
+func (c *conn) probe(ctx context.Context) (found map[string]int64, reorders bool, err error) {
+	f := &c.flight
+	defer f.reset()
+	f.command("")
+	f.buf, _ = (&pgproto3.Query{String: inspectSQL}).Encode(f.buf)
+	f.buf = append(f.buf, syncMessage...)
+	c.spoiled = true // until both answers have been read
+	if err := c.write(ctx); err != nil {
+		return nil, false, err
+	}
+	found = make(map[string]int64)
+	for parsed, answers := false, 0; answers < 2; {
+		msg, readErr := c.pg.ReceiveMessage(ctx)
+		switch msg := msg.(type) {
+		case nil:
+			return nil, false, cmp.Or(err, readErr)
+		case *pgproto3.ParseComplete:
+			parsed = true
+		case *pgproto3.DataRow:
+			reorders = reorders || !parsed
+			if n, bad := strconv.ParseInt(string(msg.Values[1]), 10, 64); bad == nil {
+				found[string(msg.Values[0])] = n
+			}
+		case *pgproto3.ErrorResponse:
+			if err = pgconn.ErrorResponseToPgError(msg); !parsed {
+				return nil, false, err // the query may have been skipped
+			}
+		case *pgproto3.ReadyForQuery:
+			answers++
+		}
+	}
+	c.spoiled = false
+	return found, reorders, err
+}
+
+// unsupported names the server that lacks something.
+func (c *conn) unsupported(ctx context.Context, why error) error {
+	product := "version " + c.pg.ParameterStatus("server_version")
+	if !c.spoiled {
+		if r := c.pg.ExecParams(ctx, "SELECT version()", nil, nil, nil, nil).Read(); len(r.Rows) == 1 {
+			product = string(r.Rows[0][0])
+		}
+	}
+	return fmt.Errorf("%w: pgxtx needs the time limits and catalog of PostgreSQL 15 or later, which it cannot use on this server (%s): %w",
+		txn.ErrConfig, product, why)
+}
+
+// clockSQL is the server's time, in milliseconds.
+const clockSQL = "(1000 * pg_catalog.date_part('epoch', pg_catalog.clock_timestamp()))::int8"
+
+// A clock is one reading of the server's clock, and when we asked for it and got it.
+type clock struct {
+	ms              int64
+	asked, answered time.Time
+}
+
+// between returns a time on the server's clock that is surely not before first
+// and, if the reading is exact enough, not after last.
+func (k clock) between(first, last time.Time) int64 {
+	return k.ms + max(first.Sub(k.asked).Milliseconds()+2, last.Sub(k.answered).Milliseconds()-clockDrift.Milliseconds())
+}
+
+// A reading is used for maxClockAge, in which two clocks part by less than clockDrift.
+const (
+	maxClockAge = time.Minute
+	clockDrift  = 30 * time.Millisecond
+)
+
+// readClock renews the reading if it is old.
+func (c *conn) readClock(ctx context.Context) error {
+	asked := time.Now()
+	if asked.Sub(c.server.clock.asked) < maxClockAge {
+		return nil
+	}
+	r := c.pg.ExecParams(ctx, "SELECT "+clockSQL, nil, nil, nil, nil).Read()
+	if r.Err != nil {
+		return r.Err
+	}
+	ms, err := strconv.ParseInt(string(r.Rows[0][0]), 10, 64)
+	if err == nil {
+		c.server.clock = clock{ms, asked, time.Now()}
+	}
+	return err
 }
 
 // ceiling is the most that a setting may be given.

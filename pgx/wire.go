@@ -4,8 +4,10 @@ import (
 	"encoding/binary"
 	"io"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 	"weak"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -19,16 +21,21 @@ import (
 // An error is let through, and becomes that of pgx's call, which the server
 // skipped. So are notices, notifications and parameter changes.
 type wire struct {
-	in  io.Reader
-	out io.Writer
+	in     io.Reader
+	out    io.Writer
+	born   time.Time
+	socket *socket // nil if the dialer hides it
 
 	deallocated atomic.Bool // the server has dropped all prepared statements
 
-	mu      sync.Mutex // during a copy, pgx reads and writes on other goroutines
-	flight  *flight    // nil unless one is waiting or under way
-	sent    bool
-	simple  bool // it went ahead of a simple query, which has no Sync
-	rescued bool // so we sent one
+	mu       sync.Mutex // during a copy, pgx reads and writes on other goroutines
+	flight   *flight    // nil unless one is waiting or under way
+	sent     bool
+	simple   bool   // it went ahead of a simple query, which has no Sync
+	rescued  bool   // so we sent one
+	careful  bool   // a simple query must wait until the flight has been answered
+	query    []byte // the one that is waiting
+	bypassed bool   // a statement was answered before the flight was sent
 
 	// The message being read. Messages are always followed, since a
 	// notification may be half read when a flight sets off.
@@ -47,7 +54,7 @@ var wires sync.Map // weak.Pointer[pgproto3.Frontend] to *wire
 // wired returns build with a wire under each frontend.
 func wired(build pgconn.BuildFrontendFunc) pgconn.BuildFrontendFunc {
 	return func(in io.Reader, out io.Writer) *pgproto3.Frontend {
-		w := &wire{in: in, out: out}
+		w := &wire{in: in, out: out, born: time.Now()}
 		frontend := build(w, w)
 		key := weak.Make(frontend)
 		wires.Store(key, w) // if a pool is configured twice, the outer wire serves
@@ -63,11 +70,13 @@ func wireOf(pg *pgconn.PgConn) *wire {
 	return w
 }
 
-// carry lends f to the wire until collect.
-func (w *wire) carry(f *flight) {
+// carry lends f to the wire until collect. Until f is sent the socket takes no
+// writes, so a statement that pgx wrote past the wire could not run without BEGIN.
+func (w *wire) carry(f *flight, careful bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.flight, w.sent, w.rescued = f, false, false
+	w.flight, w.sent, w.rescued, w.careful = f, false, false, careful
+	w.socket.blockWrites(true)
 }
 
 // failed reports whether the flight that is with the wire has met an error.
@@ -77,11 +86,13 @@ func (w *wire) failed() bool {
 	return w.flight.failed
 }
 
-func (w *wire) collect() (sent, rescued bool) {
+func (w *wire) collect() (sent, rescued, bypassed bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.flight = nil
-	return w.sent, w.rescued
+	if w.flight, w.query = nil, nil; !w.sent {
+		w.socket.blockWrites(false)
+	}
+	return w.sent, w.rescued, w.bypassed
 }
 
 func (w *wire) Write(p []byte) (int, error) {
@@ -93,21 +104,28 @@ func (w *wire) Write(p []byte) (int, error) {
 	}
 	// One write, so that a Sync from Read cannot come between the two parts.
 	ahead := len(f.buf)
-	f.buf = append(f.buf, p...)
-	buf := f.buf
 	w.sent, w.simple = true, p[0] == 'Q'
+	if w.simple && w.careful {
+		f.buf, w.query, w.simple = append(f.buf, syncMessage...), slices.Clone(p), false
+	} else {
+		f.buf = append(f.buf, p...)
+	}
+	buf := f.buf
+	w.socket.blockWrites(false)
 	w.mu.Unlock()
 
-	n, err := w.out.Write(buf)
-	return max(n-ahead, 0), err
+	if n, err := w.out.Write(buf); err != nil {
+		return min(max(n-ahead, 0), len(p)), err
+	}
+	return len(p), nil
 }
 
 func (w *wire) Read(p []byte) (int, error) {
 	for {
 		read, err := w.in.Read(p)
-		n, stalled := w.filter(p[:read])
-		if stalled && err == nil {
-			_, err = w.out.Write(syncMessage)
+		n, owed := w.filter(p[:read])
+		if owed != nil && err == nil {
+			_, err = w.out.Write(owed)
 		}
 		if n > 0 || read == 0 || err != nil {
 			return n, err
@@ -116,15 +134,17 @@ func (w *wire) Read(p []byte) (int, error) {
 }
 
 // filter removes the flight's replies from p and returns the length of the rest.
-// It also reports whether the server is now waiting for a Sync that pgx will
-// never send.
-func (w *wire) filter(p []byte) (n int, stalled bool) {
+// It also returns what the server is now waiting for, if anything: a Sync that pgx
+// will never send, or the query that was kept back.
+func (w *wire) filter(p []byte) (n int, owed []byte) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for i := 0; i < len(p); {
 		start := i
 		if w.seen == 0 {
-			stalled = w.startMessage(p[i]) || stalled
+			if next := w.startMessage(p[i]); next != nil {
+				owed = next
+			}
 		}
 		if w.seen < len(w.header) {
 			k := copy(w.header[w.seen:], p[i:])
@@ -147,24 +167,32 @@ func (w *wire) filter(p []byte) (n int, stalled bool) {
 			n += i - start
 		}
 	}
-	return n, stalled
+	return n, owed
 }
 
-func (w *wire) startMessage(kind byte) (stalled bool) {
+func (w *wire) startMessage(kind byte) (owed []byte) {
 	w.ours, w.tag = false, w.tag[:0]
 	f := w.flight
-	if f == nil || !w.sent || f.failed || f.done == len(f.steps) {
-		return false
+	if f != nil && !w.sent && kind == 'C' {
+		w.bypassed = true
+	}
+	if f == nil || !w.sent || f.failed || f.done == len(f.steps) && w.query == nil {
+		return nil
 	}
 	switch kind {
 	case 'E': // ErrorResponse
-		f.failed, w.rescued = true, w.simple
-		return w.simple
-	case 'N', 'A', 'S', 'Z': // notice, notification, parameter, ready
+		if f.failed, w.rescued = true, w.simple; w.simple {
+			return syncMessage
+		}
+	case 'Z': // ReadyForQuery
+		if f.done == len(f.steps) {
+			owed, w.query, w.ours = w.query, nil, true
+		}
+	case 'N', 'A', 'S': // notice, notification, parameter
 	default:
 		w.ours = true
 	}
-	return false
+	return owed
 }
 
 func (w *wire) endMessage() {

@@ -40,8 +40,8 @@ func FuzzWireFilter(f *testing.F) {
 		for len(stream) > 0 {
 			read := stream[:min(int(readSize)+1, len(stream))]
 			stream = stream[len(read):]
-			n, stalled := w.filter(read)
-			if got = append(got, read[:n]...); stalled {
+			n, owed := w.filter(read)
+			if got = append(got, read[:n]...); owed != nil {
 				stalls++
 			}
 		}

@@ -8,8 +8,9 @@ type Residue uint8
 const (
 	// NoResidue means that the session stays as it was.
 	NoResidue Residue = iota
-	// Resettable is a setting, a role, a temporary object, a session's advisory
-	// lock, a listener or a held cursor.
+	// Locks are advisory locks that outlive the transaction.
+	Locks
+	// Resettable is a setting, a role, a temporary object, a listener or a held cursor.
 	Resettable
 	// Permanent is a change to the prepared statements, among which are the
 	// driver's own, or a loaded library.
@@ -98,7 +99,7 @@ func (r *sessionReader) statement() {
 		r.readCall(&calls, previous)
 		switch string(name(r.tok).upper(&buf)) {
 		case "PG_ADVISORY_LOCK", "PG_ADVISORY_LOCK_SHARED", "PG_TRY_ADVISORY_LOCK", "PG_TRY_ADVISORY_LOCK_SHARED":
-			r.leaves(Resettable)
+			r.leaves(Locks)
 		case "PG_SETTINGS":
 			if previous.is("UPDATE") || first.is("UPDATE") && previous.isSymbol('.') {
 				r.leaves(Resettable)

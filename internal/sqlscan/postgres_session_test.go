@@ -32,15 +32,18 @@ func TestResidueOfPostgresText(t *testing.T) {
 			"DO $$ BEGIN UPDATE a SET n = CASE WHEN b THEN 1 ELSE 2 END; SET LOCAL a.b = 1; END $$", "CALL p()", "NOTIFY a", "ALTER ROLE a SET b.c = 1",
 			"CREATE FUNCTION f() RETURNS int SET search_path = a AS $$ SELECT pg_advisory_lock(1) $$ LANGUAGE sql",
 		},
+		sqlscan.Locks: {
+			"SELECT pg_advisory_lock(1)", "WITH a AS (SELECT pg_try_advisory_lock_shared(1)) TABLE a", "EXPLAIN ANALYZE SELECT pg_advisory_lock(1)",
+			"DO 'BEGIN PERFORM pg_advisory_lock(1); END'",
+		},
 		sqlscan.Resettable: {
 			"SET search_path = a", "SET SESSION a.b TO 1", "SET ROLE a", "SET local.b = 1", "SET transaction.id = 1", "RESET ALL", "SET TIME ZONE 'UTC'",
 			"SET SESSION CHARACTERISTICS AS TRANSACTION READ ONLY", "SET SESSION AUTHORIZATION a",
 			"SELECT set_config('a.b', 'c', false)", "SELECT set_config($1, $2, $3)", `SELECT "set_config" ('a.b', f(1, true), true AND false)`,
 			"SELECT set_config('a.b', set_config('c.d', '', false), true)", "UPDATE pg_catalog.pg_settings SET setting = 1",
-			"SELECT pg_advisory_lock(1)", "WITH a AS (SELECT pg_try_advisory_lock_shared(1)) TABLE a", "EXPLAIN ANALYZE SELECT pg_advisory_lock(1)",
 			"CREATE TEMP TABLE a (id int)", "CREATE GLOBAL TEMPORARY TABLE a (id int) ON COMMIT DELETE ROWS", "CREATE OR REPLACE TEMP VIEW a AS SELECT 1",
 			"CREATE TABLE pg_temp.a (id int)", "SELECT 1 INTO TEMP a", "LISTEN a", "DECLARE c CURSOR WITH HOLD FOR SELECT 1",
-			"DO $x$ BEGIN IF a THEN SET a.b = 1; END IF; END $x$", "DO 'BEGIN PERFORM pg_advisory_lock(1); END'", "DO $$ BEGIN EXECUTE a; END $$",
+			"DO $x$ BEGIN IF a THEN SET a.b = 1; END IF; END $x$", "DO $$ BEGIN EXECUTE a; END $$",
 		},
 		sqlscan.Permanent: {"PREPARE a AS SELECT 1", "DEALLOCATE ALL", "LOAD 'auto_explain'", "DO $$ BEGIN PREPARE a AS SELECT 1; END $$; SET a.b = 1"},
 	} {

@@ -97,7 +97,7 @@ func allCases() []testCase {
 		budgetCases(), limitCases(), stopCases(), cancelCases(), networkCases(), commitCases(),
 		outcomeCases(), controlCases(), misuseCases(), reportCases(), autocommitCases(),
 		nestCases(), retryCases(), hookCases(), onceCases(), shedCases(), modelCases(),
-		doubtCases(), pinnedCases(), shutdownCases(), idleCases(),
+		doubtCases(), pinnedCases(), shutdownCases(), idleCases(), sessionCases(),
 	)
 }
 

@@ -57,7 +57,7 @@ func newAttempt(ctx context.Context, cancel context.CancelFunc, c *call, conn Co
 	a.changed.L = &a.mu
 	a.root = Unit{caller: &c.ctx, ctx: ctx, cancel: cancel, attempt: a, name: c.spec.Name, start: c.start, deadline: c.deadline}
 	a.root.openFrame()
-	conn.Begin(Tx{Isolation: c.spec.Isolation, ReadOnly: c.spec.ReadOnly, Deadline: c.deadline, Grace: c.engine.cfg.Grace})
+	conn.Begin(Tx{Isolation: c.spec.Isolation, ReadOnly: c.spec.ReadOnly, Pinned: c.engine.session != nil, Deadline: c.deadline, Grace: c.engine.cfg.Grace})
 	a.root.watch()
 	return &a.root
 }

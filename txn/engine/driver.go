@@ -39,6 +39,7 @@ type Pool interface {
 type Tx struct {
 	Isolation sql.IsolationLevel // the default, or one of the four standard levels
 	ReadOnly  bool
+	Pinned    bool // a sql.Conn keeps the session afterwards, with its locks
 	Deadline  time.Time
 	Grace     time.Duration // past Deadline, the server may give up on the client
 }

@@ -1,0 +1,104 @@
+package pgxtx
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/txbound/txbound/internal/sqlscan"
+)
+
+func (c *conn) Rollback(ctx context.Context) error {
+	c.queue.clear()
+	if !c.dirty {
+		return nil
+	}
+	c.flight.command("ROLLBACK")
+	// A function may have taken a lock that the scanner cannot see, and the
+	// statement that was to free it has been refused.
+	if !c.tx.Pinned && !c.server.keepsLocks {
+		c.flight.command(unlockSQL)
+	}
+	_, err := c.exchange(ctx, c.mustHold())
+	if err != nil {
+		c.residue = max(c.residue, sqlscan.Locks)
+	}
+	return c.land(err)
+}
+
+func (c *conn) Commit(ctx context.Context) (known bool, err error) {
+	if !c.begun && len(c.queue.writes) == 0 {
+		return true, nil
+	}
+	if c.pg.IsClosed() {
+		return true, pgconn.ErrConnClosed
+	}
+	// statement_timeout does not cover commit-time work, but a deferred
+	// constraint's wait for a lock obeys lock_timeout.
+	if err := c.plan(ctx, c.tx.Deadline, lockTimeout); err != nil {
+		return true, err
+	}
+	if c.server.muted { // only a warning tells that the commit is not replicated
+		c.flight.command("SET LOCAL client_min_messages = warning")
+	}
+	c.flight.command("COMMIT")
+	r, err := c.exchange(ctx, c.mustHold())
+
+	switch {
+	case r.unreplicated:
+		err = errors.New("the wait for a synchronous standby was cancelled")
+	case r.tag == "COMMIT":
+		// A cancel can follow the tag with an error, but the tag is the truth.
+		known, err = true, nil
+	case r.tag == "ROLLBACK" && err == nil:
+		known, err = true, pgx.ErrTxCommitRollback
+	case err == nil:
+		err = errors.New("COMMIT was answered with neither its tag nor an error")
+	case r.status != 0:
+		// A transaction that is still open, and has failed, has not committed.
+		known = r.status == inFailedTransaction || refusesCommit(err)
+	case endsSession(err):
+		// Past the deadline this would race with our giving up, for the same cause.
+		known = !r.started && time.Now().Before(c.tx.Deadline)
+	}
+	if blamed := c.land(err); known {
+		err = blamed
+	}
+	return known, err
+}
+
+// refusals are the SQLSTATE codes and classes by which a server refuses a
+// transaction for what it has done: its data, its conflicts, its rights.
+var refusals = []string{"0A", "22", "23", "25", "26", "40000", "40001", "40002", "40P01", "42", "54", "55", "P0"}
+
+// refusesCommit reports whether an error in answer to COMMIT proves that nothing
+// was committed. Any other may come from a pooler, a foreign server or a part of
+// a cluster that lost sight of a commit which went through.
+func refusesCommit(err error) bool {
+	e, ok := errors.AsType[*pgconn.PgError](err)
+	switch {
+	case !ok || len(e.Code) != 5:
+		return false
+	case e.Code == queryCanceled:
+		return e.Routine != "" // a pooler's own time limit names no routine
+	case e.Where != "" && !strings.Contains(serverClasses, " "+e.Code[:2]+" "):
+		return true // a trigger has failed, perhaps with a code of the application's own
+	}
+	return slices.Contains(refusals, e.Code) || slices.Contains(refusals, e.Code[:2])
+}
+
+// serverClasses are the classes by which a server tells of its own trouble.
+const serverClasses = " 08 40 53 57 58 F0 HV XX "
+
+// endsSession reports whether the server itself, and no pooler, has ended the
+// session at a point where it can be interrupted.
+func endsSession(err error) bool {
+	e, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && e.Routine == "ProcessInterrupts" &&
+		(e.Code == adminShutdown || e.Code == idleInTransactionTimeout || e.Code == transactionTimeout)
+}
