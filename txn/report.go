@@ -12,7 +12,7 @@ const (
 	TimedOut   Outcome = "timed_out"
 	Canceled   Outcome = "canceled"
 	Rejected   Outcome = "rejected" // the spec is invalid or does not fit the caller's deadline
-	Shed       Outcome = "shed"     // it left the pool queue with too little time to finish
+	Shed       Outcome = "shed"     // it was held back in the pool queue, and never began
 	Unknown    Outcome = "unknown"  // see ErrCommitUnknown
 	Partial    Outcome = "partial"  // see ErrPartialCommit
 

@@ -18,8 +18,8 @@ const MaxDepth = 1000
 
 // A Spec describes a unit.
 type Spec struct {
-	// Name labels errors, traces and metrics, and groups units for load
-	// shedding. Use one constant for each use case.
+	// Name labels errors, traces and metrics, and groups units for MaxConns and
+	// load shedding. Use one constant for each use case.
 	Name string
 
 	// Timeout covers the wait for a connection and every attempt. Zero means
@@ -41,6 +41,12 @@ type Spec struct {
 	// serialization failures or deadlocks. Zero means one. A nested unit's is
 	// ignored.
 	Attempts int
+
+	// MaxConns is the most connections that units of this Name hold at once on one
+	// DB, so that a slow use case cannot take the whole pool. A unit over the cap
+	// waits within its budget, and holds up no other name. Zero means no cap: the
+	// unit is not counted. A nested unit's is ignored.
+	MaxConns int
 
 	// Nest applies when the context already carries a unit.
 	Nest Nest
@@ -75,6 +81,10 @@ func (s Spec) check() error {
 		return fmt.Errorf("Spec.MinTimeout (%v) is longer than Spec.Timeout (%v)", s.MinTimeout, s.Timeout)
 	case s.Attempts < 0:
 		return fmt.Errorf("Spec.Attempts is negative (%d)", s.Attempts)
+	case s.MaxConns < 0:
+		return fmt.Errorf("Spec.MaxConns is negative (%d)", s.MaxConns)
+	case s.MaxConns > 0 && s.Name == "":
+		return errors.New("Spec.MaxConns needs a Spec.Name, since it counts the units that share one")
 	case s.Nest < Join || s.Nest > Outermost:
 		return errors.New("Spec.Nest is not Join, Savepoint or Outermost")
 	}

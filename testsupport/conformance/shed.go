@@ -15,7 +15,8 @@ import (
 func shedCases() []testCase {
 	return []testCase{
 		{name: "ShedsWhatHasLessLeftThanItsMinTimeout", run: shedsByMinTimeout},
-		{name: "ShedsWhatHasLessLeftThanItsNameNeeds", run: shedsByLearnedNeed, only: plainRoute},
+		{name: "SlowUnitsThatCommitShedNothing", run: slowCommitsShedNothing, only: plainRoute},
+		{name: "MaxConnsCapsOneNameAndLetsOthersBy", run: maxConnsCapsOneName, only: plainRoute},
 	}
 }
 
@@ -47,20 +48,63 @@ func shedsByMinTimeout(t *testing.T, f *fixture) {
 	}
 }
 
-func shedsByLearnedNeed(t *testing.T, f *fixture) {
+// slowCommitsShedNothing stands for a stall that has passed, and for slow work that
+// shares a name with quick work: either way, the latest units of the name were slow.
+func slowCommitsShedNothing(t *testing.T, f *fixture) {
 	const n = 8
 	db := f.open(setup{pool: n})
-	var slow errgroup.Group
-	for range n {
-		slow.Go(func() error {
-			return db.RunInTx(t.Context(), txn.Spec{Name: brief.Name, Timeout: long}, func(ctx context.Context) error {
-				time.Sleep(short)
-				return db.bump(ctx, 1)
+	var units errgroup.Group
+	for id := range n {
+		units.Go(func() error {
+			return db.RunInTx(t.Context(), txn.Spec{Name: "order", Timeout: long}, func(ctx context.Context) error {
+				time.Sleep(2 * short)
+				return db.insert(ctx, id)
 			})
 		})
 	}
-	require.NoError(t, slow.Wait())
-	db.requireShed(n, brief)
-	require.NoError(t, db.RunInTx(t.Context(), brief, db.inserting(1)), "a connection is free")
-	assert.Equal(t, []int{1}, f.items())
+	require.NoError(t, units.Wait())
+	for id := range 4 * n {
+		units.Go(func() error {
+			return db.RunInTx(t.Context(), txn.Spec{Name: "order", Timeout: 2 * short}, db.inserting(n+id))
+		})
+	}
+	require.NoError(t, units.Wait())
+	assert.Len(t, f.items(), 5*n)
+}
+
+func maxConnsCapsOneName(t *testing.T, f *fixture) {
+	const maxConns, exports = 2, 6
+	db, export := f.open(setup{pool: maxConns + 1}), txn.Spec{Name: "export", Timeout: long, MaxConns: maxConns}
+	began, finish := make(chan struct{}, exports), make(chan struct{})
+	var units errgroup.Group
+	for id := range exports {
+		units.Go(func() error {
+			return db.RunInTx(t.Context(), export, func(ctx context.Context) error {
+				err := db.insert(ctx, id)
+				began <- struct{}{}
+				select {
+				case <-finish:
+				case <-ctx.Done():
+				}
+				return err
+			})
+		})
+	}
+	for range maxConns {
+		receive(t, began)
+	}
+
+	impatient := export
+	impatient.Timeout = short / 4
+	err := db.RunInTx(t.Context(), impatient, db.inserting(99))
+	assert.ErrorIs(t, err, txn.ErrTimeout)
+	assert.ErrorContains(t, err, "MaxConns")
+	assert.Equal(t, txn.Shed, db.lastReport().Outcome)
+	assert.Empty(t, began, "only two have begun")
+	assert.NoError(t, db.RunInTx(t.Context(), ample, db.inserting(exports)))
+	assert.Equal(t, []int{exports}, f.items(), "another name has gone ahead")
+
+	close(finish)
+	require.NoError(t, units.Wait())
+	assert.Equal(t, []int{0, 1, 2, 3, 4, 5, 6}, f.items())
 }

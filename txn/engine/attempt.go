@@ -15,11 +15,10 @@ import (
 // The connection has one user at a time: the statement in stmt, or else whoever
 // has moved a frame to the state committing or rollingBack.
 type attempt struct {
-	call     *call
-	conn     Conn
-	ctx      endless // for the driver
-	root     Unit    // the outermost unit
-	acquired time.Time
+	call *call
+	conn Conn
+	ctx  endless // for the driver
+	root Unit    // the outermost unit
 
 	// mu guards the fields below, every frame, and the marked fields of each Unit
 	// and Statement. It is never held across I/O. Statement.mu is taken before it.
@@ -52,8 +51,8 @@ const (
 )
 
 // newAttempt starts an attempt on conn, and returns its outermost unit.
-func newAttempt(ctx context.Context, cancel context.CancelFunc, c *call, conn Conn, now time.Time) *Unit {
-	a := &attempt{call: c, conn: conn, ctx: endless{&c.ctx}, acquired: now}
+func newAttempt(ctx context.Context, cancel context.CancelFunc, c *call, conn Conn) *Unit {
+	a := &attempt{call: c, conn: conn, ctx: endless{&c.ctx}}
 	a.changed.L = &a.mu
 	a.root = Unit{caller: &c.ctx, ctx: ctx, cancel: cancel, attempt: a, name: c.spec.Name, start: c.start, deadline: c.deadline}
 	a.root.openFrame()
@@ -78,6 +77,7 @@ func (a *attempt) kill() {
 func (a *attempt) release(ended time.Time) {
 	a.mu.Lock()
 	reuse, stopped, demoted := a.connState == connFit, a.root.frame.outOfTime(), a.root.frame.fault == Demoted
+	defer a.call.vacate(a.root.frame.state == committed)
 	a.connState = connReturned
 	if !a.firstStatement.IsZero() {
 		a.open = ended.Sub(a.firstStatement)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"sync/atomic"
 	"time"
 
 	"github.com/txbound/txbound/txn"
@@ -21,6 +22,8 @@ type call struct {
 	deadline time.Time
 	report   txn.Report // has no Outcome until the call is over
 	failures int        // attempts that count against spec.Attempts
+
+	waiter atomic.Pointer[waiter] // set while it has a connection that it queued for
 }
 
 // newCall fixes the deadline of an outermost unit, or rejects the unit. With
@@ -88,19 +91,20 @@ func (c *call) begin() (*Unit, error) {
 	switch {
 	case cause == nil && err == nil:
 		c.report.Attempts++
-		return newAttempt(ctx, cancel, c, conn, got), nil
+		return newAttempt(ctx, cancel, c, conn), nil
 	case err == nil:
 		c.engine.giveBack(conn, true, true)
-	case cause != nil:
-		cause = quoting(cause, err) // err may match a context error of the other class
 	case errors.Is(err, errShed):
 		outcome, cause = txn.Shed, err
+	case cause != nil:
+		cause = quoting(cause, err) // err may match a context error of the other class
 	case errors.Is(err, txn.ErrConfig), errors.Is(err, txn.ErrBusy):
 		outcome, cause = txn.RolledBack, err
 	default:
 		outcome, cause = txn.RolledBack, unavailable(err)
 	}
 	cancel()
+	c.vacate(false)
 	return nil, c.finish(outcome, c.error(txn.PhasePoolWait, cause))
 }
 

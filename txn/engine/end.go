@@ -180,9 +180,7 @@ func (a *attempt) commit() (outcome txn.Outcome, fault Fault, err error) {
 		} else {
 			a.release(now)
 		}
-		if a.root.closeContext(); outcome == txn.Committed {
-			c.engine.load.record(c.spec.Name, now.Sub(a.acquired), now)
-		}
+		a.root.closeContext()
 		if !answered {
 			_ = a.finish(outcome, NoFault, err)
 		}

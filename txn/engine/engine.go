@@ -16,7 +16,7 @@ const defaultGrace = time.Second
 type Engine struct {
 	pool       Pool
 	cfg        txn.Config
-	load       *load
+	queue      *queue
 	work       *work
 	session    *session  // see WithSession
 	autocommit *txn.Spec // if set, the unit for a statement that has none
@@ -32,7 +32,7 @@ func New(pool Pool, cfg txn.Config) (*Engine, error) {
 	}
 	cfg.Margin = cmp.Or(cfg.Margin, budget.DefaultMargin)
 	cfg.Grace = cmp.Or(cfg.Grace, defaultGrace)
-	return &Engine{pool: pool, cfg: cfg, load: new(load), work: newWork()}, nil
+	return &Engine{pool: pool, cfg: cfg, queue: newQueue(pool), work: newWork()}, nil
 }
 
 // RunInTx implements [txn.Runner].

@@ -1,11 +1,9 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/txbound/txbound/txn"
@@ -13,93 +11,109 @@ import (
 
 var errShed = fmt.Errorf("%w: shed under load", txn.ErrTimeout)
 
-// wait waits for a connection. When there is a queue, the unit leaves it as
-// soon as it could no longer finish: begun late, it would take locks only to
-// time out while holding them.
+// wait returns a connection from the pool, after a wait in the engine's queue if
+// none is free or the unit's name has a cap. With no error, call.vacate must follow.
 func (c *call) wait(ctx context.Context) (Conn, error) {
-	pool, load := c.engine.pool, c.engine.load
-
-	waiting := load.waiting.Add(1)
-	defer load.waiting.Add(-1)
-	if int(waiting) <= pool.Free() {
-		return pool.Acquire(ctx)
-	}
-	need := max(c.spec.MinTimeout, load.need(c.spec.Name))
-	if need == 0 {
-		return pool.Acquire(ctx)
+	q := c.engine.queue
+	c.vacate(false) // its last connection may have failed a ping
+	if c.spec.MaxConns == 0 && q.bypass() {
+		defer q.acquired()
+		return q.pool.Acquire(ctx)
 	}
 
-	latest := c.deadline.Add(-need)
-	queue, cancel := context.WithDeadline(ctx, latest)
-	defer cancel()
-	conn, err := pool.Acquire(queue)
+	patience := ctx
+	if c.spec.MinTimeout > 0 {
+		var cancel context.CancelFunc
+		patience, cancel = context.WithDeadline(ctx, c.deadline.Add(-c.spec.MinTimeout))
+		defer cancel()
+	}
+	w := q.join(c)
+	select {
+	case <-w.turn:
+	case <-patience.Done():
+		if left, why := q.abandon(w); left {
+			return nil, c.gaveUp(ctx, why)
+		}
+	}
+
+	defer q.acquired()
+	conn, err := q.pool.Acquire(patience)
+	if err != nil && patience.Err() != nil && ctx.Err() == nil {
+		if q.pool.Free() > 0 {
+			conn, err = q.pool.Acquire(ctx)
+		} else {
+			err = c.gaveUp(ctx, "")
+		}
+	}
+	if err != nil {
+		q.finish(w, nil)
+		return nil, err
+	}
+	c.waiter.Store(w)
+	return conn, nil
+}
+
+// gaveUp is the error of a unit that has stopped waiting. The reason is empty if
+// the unit was only waiting in line for a full pool.
+func (c *call) gaveUp(ctx context.Context, reason string) error {
+	outcome, _ := expired(ctx, c.deadline, time.Now())
 	switch {
-	case err == nil || time.Now().Before(latest):
-		return conn, err
-	case pool.Free() > 0:
-		return pool.Acquire(ctx)
+	case outcome == txn.Canceled, outcome == txn.TimedOut && reason == "":
+		return cmp.Or(ctx.Err(), context.DeadlineExceeded)
+	case reason == "":
+		reason = fmt.Sprintf("no connection came free while the unit still had its MinTimeout of %v", c.spec.MinTimeout)
 	}
-	return nil, fmt.Errorf("%w: no connection came free while the unit still had the %v that it needs", errShed, need.Round(time.Microsecond))
+	return fmt.Errorf("%w: %s", errShed, reason)
+}
+
+// vacate tells the queue that the unit no longer has a connection, if it had one.
+func (c *call) vacate(committed bool) {
+	q, w := c.engine.queue, c.waiter.Swap(nil)
+	if w == nil {
+		q.wake()
+		return
+	}
+	q.finish(w, func(n *need) {
+		switch now := time.Now(); {
+		case committed:
+			n.committed(w.share(now.Sub(w.admitted)))
+		case !now.Before(c.deadline):
+			n.timedOut(w.left(w.admitted))
+		}
+	})
 }
 
 const (
-	maxNames   = 1024            // histories kept; past this, all are forgotten
-	historyLen = 32              // durations kept for each name
-	historyAge = 5 * time.Second // a history that has not grown for this long is out of date
-	slowShare  = 8               // the slowest one in this many is taken for an outlier
+	needMargin = 1.25  // what is asked for, over what was last seen to be needed
+	needProof  = 8     // this many quick commits in a row lower the need
+	freshShare = 0.875 // a unit that timed out with more than this cannot blame the queue
 )
 
-// load is what an engine knows of the demand on its pool.
-type load struct {
-	waiting atomic.Int32 // units in wait
+// A need is how much of its budget a waiting unit should have left when it is
+// given a connection. With less, it would probably take locks only to time out.
+//
+// Only a timeout that follows a wait raises it, so it is zero while units get by,
+// however slow some are. It is a share and not a duration, so that a name can have
+// short work on a short budget beside long work on a long one.
+type need struct {
+	share float64
 
-	mu    sync.Mutex
-	names map[string]*history
+	// The present run of commits for which share was more than enough.
+	commits int
+	slowest float64
 }
 
-// A history holds how long the latest committed units of one name kept their
-// connection.
-type history struct {
-	took  [historyLen]time.Duration
-	count int
-	last  time.Time
+// timedOut notes a unit that began with this share of its budget, and ran out.
+func (n *need) timedOut(had float64) {
+	if had <= freshShare {
+		n.share = max(n.share, had*needMargin)
+	}
 }
 
-func (l *load) record(name string, took time.Duration, now time.Time) {
-	if name == "" || name == autocommitName {
-		return // these names stand for unrelated work
+// committed notes a unit that took this share of its budget.
+func (n *need) committed(took float64) {
+	n.commits, n.slowest = n.commits+1, max(n.slowest, took)
+	if enough := n.slowest * needMargin; enough >= n.share || n.commits == needProof {
+		*n = need{share: min(n.share, enough)}
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	h := l.names[name]
-	if h == nil {
-		if l.names == nil || len(l.names) >= maxNames {
-			l.names = make(map[string]*history)
-		}
-		h = new(history)
-		l.names[name] = h
-	}
-	if now.Sub(h.last) > historyAge {
-		h.count = 0
-	}
-	h.took[h.count%historyLen] = took
-	h.count++
-	h.last = now
-}
-
-// need is how long units of this name have lately taken, outliers apart, or
-// zero if too few have run to tell.
-func (l *load) need(name string) time.Duration {
-	var h history
-	l.mu.Lock()
-	if found := l.names[name]; found != nil {
-		h = *found
-	}
-	l.mu.Unlock()
-	n := min(h.count, historyLen)
-	if n < slowShare || time.Since(h.last) > historyAge {
-		return 0
-	}
-	slices.Sort(h.took[:n])
-	return h.took[n-1-n/slowShare]
 }

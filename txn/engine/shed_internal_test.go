@@ -1,20 +1,8 @@
 package engine
 
-import (
-	"strconv"
-	"testing"
-	"time"
-
-	"github.com/stretchr/testify/assert"
-)
-
-func TestDistinctNamesDoNotGrowTheHistoriesWithoutBound(t *testing.T) {
-	var l load
-	most := 0
-	for i := range 10 * maxNames {
-		l.record(strconv.Itoa(i), time.Millisecond, time.Now())
-		l.need("only asked for " + strconv.Itoa(i))
-		most = max(most, len(l.names))
-	}
-	assert.Equal(t, maxNames, most)
+// Lanes is how many names the queue is keeping anything for.
+func (e *Engine) Lanes() int {
+	e.queue.mu.Lock()
+	defer e.queue.mu.Unlock()
+	return len(e.queue.lanes)
 }

@@ -2,8 +2,9 @@ package engine_test
 
 import (
 	"context"
-	"slices"
+	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -14,19 +15,22 @@ import (
 	"github.com/txbound/txbound/txn"
 )
 
-// work runs a unit that keeps its connection for d.
-func (r *rig) work(spec txn.Spec, d time.Duration) error {
-	return r.RunInTx(context.Background(), spec, func(context.Context) error { time.Sleep(d); return nil })
-}
-
-// teach commits a unit of that name for each duration.
-func (r *rig) teach(t *testing.T, name string, took ...time.Duration) {
-	for _, d := range took {
-		require.NoError(t, r.work(txn.Spec{Name: name, Timeout: time.Minute}, d))
+// sleep is time.Sleep that stops with its unit.
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
 	}
 }
 
-// queue runs an empty unit while the pool's one connection is taken for wait.
+// work runs a unit that keeps its connection for d.
+func (r *rig) work(spec txn.Spec, d time.Duration) error {
+	return r.RunInTx(context.Background(), spec, func(ctx context.Context) error { return sleep(ctx, d) })
+}
+
+// queue runs an empty unit while someone else has the pool's one connection for wait.
 func (r *rig) queue(spec txn.Spec, wait time.Duration) txn.Report {
 	var holder sync.WaitGroup
 	defer holder.Wait()
@@ -36,90 +40,142 @@ func (r *rig) queue(spec txn.Spec, wait time.Duration) txn.Report {
 	return r.last()
 }
 
-func times(n int, d time.Duration) []time.Duration { return slices.Repeat([]time.Duration{d}, n) }
+func TestQueuedUnitLeavesWhenLessThanItsMinTimeoutIsLeft(t *testing.T) {
+	for least, want := range map[time.Duration]txn.Outcome{0: txn.TimedOut, 300 * ms: txn.Shed} {
+		for ahead := range 3 {
+			bubble(t, least.String()+" behind "+strconv.Itoa(ahead), func(t *testing.T) {
+				r, spec := newRig(t, 1, txn.Config{}), txn.Spec{Name: "order", Timeout: time.Second, MinTimeout: least}
+				assert.Equal(t, txn.Committed, r.queue(spec, time.Second-least-1).Outcome, "with just enough left")
 
-func TestQueuedUnitLeavesWhenItCouldNoLongerFinish(t *testing.T) {
-	for name, c := range map[string]struct {
-		history     []time.Duration
-		idle, least time.Duration
-		need        time.Duration
-	}{
-		"nothing known":            {},
-		"MinTimeout":               {least: 300 * ms, need: 300 * ms},
-		"learned":                  {history: times(20, 200*ms), need: 200 * ms},
-		"MinTimeout above learned": {history: times(20, 200*ms), least: 300 * ms, need: 300 * ms},
-		"learned above MinTimeout": {history: times(20, 200*ms), least: 100 * ms, need: 200 * ms},
-		"too few to tell":          {history: times(7, 200*ms)},
-		"one slow unit":            {history: append(times(7, 10*ms), 4*time.Second), need: 10 * ms},
-		"slow first unit":          {history: append(times(1, 4*time.Second), times(7, 10*ms)...), need: 10 * ms},
-		"has become faster":        {history: append(times(40, 800*ms), times(32, 10*ms)...), need: 10 * ms},
-		"has become slower":        {history: append(times(40, 10*ms), times(5, 800*ms)...), need: 800 * ms},
-		"out of date":              {history: times(20, 200*ms), idle: 6 * time.Second},
-	} {
-		bubble(t, name, func(t *testing.T) {
-			r, spec := newRig(t, 1, txn.Config{}), txn.Spec{Name: "order", Timeout: time.Second, MinTimeout: c.least}
-			r.teach(t, "order", c.history...)
-			r.teach(t, "another", times(8, 50*ms)...)
-			time.Sleep(c.idle)
-
-			got, want := r.queue(spec, 2*time.Second), txn.Shed
-			if c.need == 0 {
-				want = txn.TimedOut
-			}
-			assert.Equal(t, want, got.Outcome)
-			assert.ErrorIs(t, got.Err, txn.ErrTimeout)
-			assert.ErrorContains(t, got.Err, "in pool wait")
-			assert.Equal(t, time.Second-c.need, got.PoolWait)
-			assert.Zero(t, got.Attempts)
-
-			assert.Equal(t, txn.Committed, r.queue(spec, time.Second-c.need-1).Outcome, "with just enough left")
-		})
+				var others sync.WaitGroup
+				defer others.Wait()
+				for range 1 + ahead {
+					others.Go(func() { assert.NoError(t, r.work(txn.Spec{Timeout: time.Minute}, 2*time.Second)) })
+				}
+				synctest.Wait()
+				err := r.work(spec, 0)
+				assert.ErrorIs(t, err, txn.ErrTimeout)
+				assert.ErrorContains(t, err, "in pool wait")
+				assert.Equal(t, want, r.last().Outcome)
+				assert.Equal(t, time.Second-least, r.last().PoolWait)
+				assert.Zero(t, r.last().Attempts)
+			})
+		}
 	}
 }
 
 func TestNothingIsShedWhileAConnectionIsFree(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, 1, txn.Config{})
-		r.teach(t, "order", times(32, 2*time.Second)...)
-		assert.Equal(t, txn.Shed, r.queue(spec, ms).Outcome)
-		assert.NoError(t, r.work(spec, ms), "the moment that the queue has gone")
-		assert.NoError(t, r.work(txn.Spec{Timeout: time.Second, MinTimeout: time.Second}, ms))
+		for maxConns := range 2 {
+			impatient := txn.Spec{Name: "order", Timeout: time.Second, MinTimeout: time.Second, MaxConns: maxConns}
+			assert.Equal(t, txn.Shed, r.queue(impatient, ms).Outcome)
+			for range 100 {
+				require.NoError(t, r.work(impatient, ms))
+			}
+		}
 	})
 }
 
-func TestFailedAndUnnamedUnitsTeachNothing(t *testing.T) {
+func TestUnitsOfAllNamesAreServedInOrderOfArrival(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, 1, txn.Config{})
-		for range 20 {
-			assert.ErrorIs(t, r.work(spec, time.Second), txn.ErrTimeout)
+		var callers sync.WaitGroup
+		var want, got []int
+		for i := range 50 {
+			want = append(want, i)
+			callers.Go(func() {
+				spec := txn.Spec{Name: strconv.Itoa(i % 7), Timeout: time.Duration(60-i) * time.Minute, MaxConns: i % 2 * 9}
+				assert.NoError(t, r.RunInTx(t.Context(), spec, func(ctx context.Context) error {
+					got = append(got, i)
+					return sleep(ctx, time.Second)
+				}))
+			})
+			time.Sleep(ms)
 		}
-		assert.Equal(t, txn.Committed, r.queue(spec, 999*ms).Outcome)
-		r.teach(t, "", times(20, 500*ms)...)
-		assert.Equal(t, txn.Committed, r.queue(txn.Spec{Timeout: time.Second}, 999*ms).Outcome)
+		callers.Wait()
+		assert.Equal(t, want, got)
+		assert.Zero(t, r.Lanes())
 	})
 }
 
-func TestOverloadKeepsGoodputAndRecoversAtOnce(t *testing.T) {
+func TestMaxConnsNeedsAName(t *testing.T) {
+	assert.ErrorContains(t, txn.Spec{Timeout: time.Second, MaxConns: 1}.Validate(0), "Spec.MaxConns needs a Spec.Name")
+}
+
+func TestMaxConnsHoldsBackItsOwnNameOnly(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const took = 10 * ms
-		r := newRig(t, 2, txn.Config{})
-		offer := func(n int, gap time.Duration) map[txn.Outcome]int {
-			r.reports = nil
-			var callers sync.WaitGroup
-			for range n {
-				callers.Go(func() { _ = r.work(txn.Spec{Name: "order", Timeout: 101 * ms}, took) })
-				time.Sleep(gap)
-			}
-			callers.Wait()
-			counts := map[txn.Outcome]int{}
-			for _, report := range r.reports {
-				counts[report.Outcome]++
-			}
-			return counts
+		r, export := newRig(t, 3, txn.Config{}), txn.Spec{Name: "export", Timeout: 2500 * ms, MaxConns: 2}
+		var callers sync.WaitGroup
+		var committed atomic.Int32
+		for range 8 {
+			callers.Go(func() {
+				if r.work(export, time.Second) == nil {
+					committed.Add(1)
+				}
+			})
 		}
-		overload := offer(800, took/4) // twice the capacity
-		assert.GreaterOrEqual(t, overload[txn.Committed], 400)
-		assert.Equal(t, 800, overload[txn.Committed]+overload[txn.Shed], "none times out while it holds locks")
-		assert.Equal(t, map[txn.Outcome]int{txn.Committed: 50}, offer(50, took*2/3))
+		synctest.Wait()
+		assert.Equal(t, 1, r.Free())
+		require.NoError(t, r.work(spec, ms))
+		assert.Zero(t, r.last().PoolWait)
+
+		brief := export
+		brief.Timeout = 100 * ms
+		err := r.work(brief, 0)
+		assert.ErrorIs(t, err, txn.ErrTimeout)
+		assert.ErrorContains(t, err, "Spec.MaxConns allows (2)")
+		assert.Equal(t, txn.Shed, r.last().Outcome)
+
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(ms, cancel)
+		assert.ErrorIs(t, r.RunInTx(ctx, export, nothing), context.Canceled)
+		assert.Equal(t, txn.Canceled, r.last().Outcome)
+
+		callers.Wait()
+		assert.EqualValues(t, 4, committed.Load(), "two at a time, for two seconds")
+		assert.Zero(t, r.Lanes())
 	})
+}
+
+func TestMaxConnsIsFreedWithTheConnection(t *testing.T) {
+	one := txn.Spec{Name: "export", Timeout: time.Second, MaxConns: 1, Attempts: 2}
+	for name, use := range map[string]func(*testing.T, *rig){
+		"by a callback that is stuck": func(t *testing.T, r *rig) {
+			assert.ErrorIs(t, r.RunInTx(t.Context(), one, func(context.Context) error {
+				time.Sleep(1100 * ms)
+				assert.NoError(t, r.work(one, 0))
+				return nil
+			}), txn.ErrTimeout)
+		},
+		"before hooks": func(t *testing.T, r *rig) {
+			assert.NoError(t, r.RunInTx(t.Context(), one, func(ctx context.Context) error {
+				return txn.AfterCommit(ctx, func(context.Context) { assert.NoError(t, r.work(one, 0)) })
+			}))
+		},
+		"by a panic": func(t *testing.T, r *rig) {
+			assert.Panics(t, func() { _ = r.RunInTx(t.Context(), one, func(context.Context) error { panic("boom") }) })
+		},
+		"between attempts": func(t *testing.T, r *rig) {
+			assert.ErrorIs(t, r.RunInTx(t.Context(), one, func(ctx context.Context) error { return r.statement(ctx, errStale) }), errStale)
+			assert.Equal(t, 2, r.last().Attempts)
+		},
+		"by failed pings": func(t *testing.T, r *rig) {
+			r.idle = func() time.Duration { return time.Hour }
+			r.ping = func(ctx context.Context) error { return sleep(ctx, time.Hour) }
+			assert.ErrorIs(t, r.work(one, 0), txn.ErrTimeout)
+			time.Sleep(time.Second)
+			r.idle = func() time.Duration { return 0 }
+		},
+		"and not taken again by a nested unit": func(t *testing.T, r *rig) {
+			assert.NoError(t, r.RunInTx(t.Context(), one, func(ctx context.Context) error { return r.RunInTx(ctx, one, nothing) }))
+		},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			r := newRig(t, 2, txn.Config{})
+			use(t, r)
+			assert.Zero(t, r.Lanes())
+			assert.NoError(t, r.work(one, 0))
+		})
+	}
 }

@@ -18,6 +18,7 @@ import (
 func TestInvalidSpecIsRefusedEverywhere(t *testing.T) {
 	for message, bad := range map[string]txn.Spec{
 		"Spec.Timeout is negative (-1s)":                         {Timeout: -time.Second},
+		"Spec.MaxConns is negative (-1)":                         {MaxConns: -1},
 		"Spec.MinTimeout is negative (-1ns)":                     {MinTimeout: -1},
 		"Spec.MinTimeout (2s) is longer than Spec.Timeout (1s)":  {Timeout: time.Second, MinTimeout: 2 * time.Second},
 		"Spec.Attempts is negative (-1)":                         {Attempts: -1},
