@@ -31,6 +31,8 @@ type DB struct {
 	lender *pool
 	engine *engine.Engine
 	guard  *sqlguard.Guard
+
+	queueExecs bool // see Queued
 }
 
 // Open makes a configured pool from dsn, and checks within ctx that the server
@@ -110,7 +112,7 @@ func (db *DB) RunInTx(ctx context.Context, spec txn.Spec, fn func(context.Contex
 // when its results have been read, so a failed commit shows in Scan, Rows.Err
 // or BatchResults.Close.
 func (db *DB) Autocommit(limit time.Duration) *DB {
-	return &DB{pool: db.pool, lender: db.lender, engine: db.engine.Autocommit(limit), guard: db.guard.Autocommit(limit)}
+	return &DB{pool: db.pool, lender: db.lender, engine: db.engine.Autocommit(limit), guard: db.guard.Autocommit(limit), queueExecs: db.queueExecs}
 }
 
 // SQL returns db as a [sql.DB], through pgx's stdlib, for ORMs. Its statements
@@ -149,6 +151,9 @@ func (db *DB) Close() { _ = db.Shutdown(context.Background()) }
 func (db *DB) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
 	var tag pgconn.CommandTag
 	_, err := db.engine.Do(ctx, sql, func(st *engine.Statement) error {
+		if db.holds(st, sql) {
+			return connOf(st).enqueue(st, sql, args)
+		}
 		c, err := ready(st, sql)
 		if err == nil {
 			tag, err = c.pgx.Exec(st.Context(), sql, args...)

@@ -24,6 +24,7 @@ type Pool interface {
 	Acquire(ctx context.Context) (Conn, error)
 
 	// Free is how many connections could be had now with no wait for a release.
+	// One that is still being opened for a call of Acquire counts as free.
 	Free() int
 
 	// DropIdle sees to it that no connection that is idle now is lent again.
