@@ -2,80 +2,259 @@ package mysqlx
 
 import (
 	"context"
-	"database/sql/driver"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
 
 	"github.com/txbound/txbound/internal/sqlscan"
+	"github.com/txbound/txbound/txn/engine"
 )
 
-// A statement can change its session, in a unit or directly on the pool. The
-// next statement of a unit must not go by what was kept from before.
+// A session goes back to the pool as it came. The driver cannot reset one, so we
+// undo what can be undone exactly, which is user variables and named locks. After
+// any other change the connection is closed.
 
-// notice records what a statement is about to outdate.
-func (s *session) notice(info sqlscan.Info) {
-	unseen := info.Opaque && !info.Call // a procedure's sql_mode ends with it
-	s.stalePrepared = s.stalePrepared || info.Session || unseen
-	s.staleMode = s.staleMode || info.Mode || unseen
+// changes is what the statements of one loan may have done to the session.
+type changes struct {
+	permanent bool     // something that we cannot undo
+	locks     bool     // named locks, taken in plain sight
+	variables []string // the user variables assigned in plain sight
+	settings  string   // the text of this transaction's SET statements
+
+	// The text of a procedure call shows nothing, so the server is asked before the
+	// first one and at the end.
+	countersBefore, variablesBefore map[string]string
+	ownSets                         int64 // our SET statements since then
 }
 
-// catchUp drops or reads again what has been outdated.
-func (c *conn) catchUp(ctx context.Context) error {
-	if c.stalePrepared {
-		c.prepared.Purge()
-		c.stalePrepared = false
+// note records what query is about to change.
+func (c *conn) note(ctx context.Context, query string, info sqlscan.Info) error {
+	ch := &c.changes
+	if info.Session {
+		ch.permanent, ch.settings = true, ch.settings+" "+query
 	}
-	if !c.staleMode {
+	if info.Session || info.Opaque && !info.Call { // a procedure's database and sql_mode end with it
+		c.database, c.stale = "", info.Mode || info.Opaque
+	}
+	if sqlscan.Mentions(query, "_lock") {
+		ch.locks = ch.locks || sqlscan.Mentions(query, "get_lock")
+		ch.permanent = ch.permanent || c.poolLocks // ours could not be told from the pool's
+		if sqlscan.Mentions(query, "release_all_locks") {
+			c.stamp = engine.Stamp{} // renewing the limits takes KILL's lock again
+		}
+	}
+	names, readable := c.mode.AssignedVariables(query, info)
+	if ch.permanent = ch.permanent || !readable; ch.permanent {
 		return nil
 	}
-	vars, err := c.show(c.bind(ctx), modeSQL)
-	if err == nil {
-		c.setMode(vars)
-		c.staleMode = false
-		c.forgetLimits() // MariaDB's go by the session's timestamp
+	for _, name := range names {
+		if err := c.saveVariable(ctx, name, query); err != nil {
+			return err
+		}
+	}
+	if !info.Opaque || ch.permanent || ch.countersBefore != nil {
+		return nil
+	}
+	var err error
+	if ch.variablesBefore, err = c.listVariables(ctx); isLost(err) {
+		return err
+	}
+	if ch.permanent = ch.variablesBefore == nil || c.poolLocks; ch.permanent {
+		return nil
+	}
+	if err = c.readCounters(ctx); err == nil {
+		ch.countersBefore, ch.ownSets = c.probe.counters, 0
 	}
 	return err
 }
 
-// noticeDirect is notice for text that runs on the pool. The scanner stops at
-// what a unit would refuse, so the rest of such text could be anything.
-func (s *session) noticeDirect(query string) {
-	info, err := s.dialect.Scan(query)
-	info.Opaque = info.Opaque || err != nil
-	s.notice(info)
+// maxSaved is how many user variables a session keeps the original values of.
+const maxSaved = 64
+
+// saveVariable copies a user variable's original value, once in a session's life.
+func (c *conn) saveVariable(ctx context.Context, name, query string) error {
+	ch := &c.changes
+	if c.saved[name] == "" {
+		if ch.countersBefore != nil { // it may have changed already, and undoProcedures will see to it
+			return nil
+		}
+		if len(c.saved) == maxSaved || readsDiagnostics.MatchString(query) {
+			ch.permanent = true
+			return nil
+		}
+		original := "@txbound_saved_" + strconv.Itoa(len(c.saved))
+		if err := c.set(ctx, "SET "+original+"=@"+name); err != nil {
+			return err
+		}
+		if c.saved == nil {
+			c.saved = make(map[string]string)
+		}
+		c.saved[name] = original
+	}
+	if !slices.Contains(ch.variables, name) {
+		ch.variables = append(ch.variables, name)
+	}
+	return nil
 }
 
-// Only database/sql calls these three. Units call the driver's own.
+const (
+	mariaDBVariablesSQL = "SELECT variable_name, variable_value FROM information_schema.user_variables UNION ALL SELECT 'txbound_listed', 'yes'"
+	mySQLVariablesSQL   = `SELECT CAST(variable_name AS BINARY), variable_value FROM performance_schema.user_variables_by_thread
+WHERE thread_id = PS_CURRENT_THREAD_ID() UNION ALL SELECT 'txbound_listed', CAST(PS_CURRENT_THREAD_ID() AS BINARY)`
+)
 
-func (s *session) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
-	s.noticeDirect(query)
-	return s.driverConn.ExecContext(ctx, query, args)
-}
-
-func (s *session) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
-	s.noticeDirect(query)
-	return s.driverConn.QueryContext(ctx, query, args)
-}
-
-func (s *session) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {
-	stmt, err := s.prepareAnew(ctx, query)
-	if err != nil {
+// listVariables returns the user variables that are set, other than ours. It
+// returns nil if the server will not tell: MySQL does only with performance_schema.
+func (c *conn) listVariables(ctx context.Context) (map[string]string, error) {
+	query := mySQLVariablesSQL
+	if c.server.mariadb {
+		query = mariaDBVariablesSQL
+	}
+	vars, err := c.read(ctx, query)
+	if vars["txbound_listed"] == "" {
 		return nil, err
 	}
-	return directStmt{stmt, s, query}, nil
+	maps.DeleteFunc(vars, func(name, _ string) bool { return strings.HasPrefix(name, "txbound_") })
+	return vars, nil
 }
 
-// A directStmt was prepared on the pool, and may run at any time afterwards.
-type directStmt struct {
-	preparedStmt
-	session *session
-	query   string
+// Idle gives the session its own settings back, since its owner may now leave it
+// alone for longer than a transaction's limits allow.
+func (c *conn) Idle() bool {
+	if c.state == ended {
+		defer time.AfterFunc(c.tx.Grace, c.end).Stop()
+		ctx := context.Background()
+		if c.adoptSettings(ctx) == nil && c.set(ctx, c.server.restoreSQL(c.tx)) == nil {
+			c.state = restored
+		}
+	}
+	return c.state == restored && c.IsValid()
 }
 
-func (d directStmt) ExecContext(ctx context.Context, args []driver.NamedValue) (driver.Result, error) {
-	d.session.noticeDirect(d.query)
-	return d.preparedStmt.ExecContext(ctx, args)
+var words = regexp.MustCompile(`\w+`)
+
+// adoptSettings makes the limits that the transaction has SET into the session's own.
+func (c *conn) adoptSettings(ctx context.Context) error {
+	if c.changes.settings == "" {
+		return nil
+	}
+	now, err := c.read(ctx, variablesSQL)
+	if err != nil {
+		return err
+	}
+	own := maps.Clone(c.server.variables)
+	for _, name := range words.FindAllString(strings.ToLower(c.changes.settings), -1) {
+		if name == "isolation" { // SET SESSION TRANSACTION ISOLATION LEVEL
+			name = c.server.isolation
+		}
+		if value, ok := now[name]; ok && name != "autocommit" {
+			own[name] = value
+		}
+	}
+	c.server, c.changes.settings = newServer(own, c.target.lock), ""
+	return nil
 }
 
-func (d directStmt) QueryContext(ctx context.Context, args []driver.NamedValue) (driver.Rows, error) {
-	d.session.noticeDirect(d.query)
-	return d.preparedStmt.QueryContext(ctx, args)
+// Release leaves the cleaning up to the goroutine that lent the session. It waits
+// for that only if it takes no round trip, or has named locks to free.
+func (c *conn) Release(reuse bool) (kept bool) {
+	if c.inTransaction() {
+		c.Kill()
+	} else if !reuse || !c.IsValid() {
+		c.end()
+	}
+	kept = c.life.Err() == nil && !c.changes.permanent
+	wait := !kept || c.changes.locks || c.state == restored
+	c.pool.restoring.Add(1)
+	close(c.released)
+	if wait {
+		<-c.returned
+	}
+	return kept
 }
+
+// cleanUp makes the session as it was when it was lent, or ends it.
+func (c *conn) cleanUp() {
+	ch := &c.changes
+	if c.life.Err() != nil {
+		return
+	}
+	c.closeUnusedStatements()
+	if c.tx.Deadline.IsZero() { // it ran no transaction
+		return
+	}
+	defer time.AfterFunc(c.tx.Grace, c.end).Stop()
+	ctx := context.Background()
+	if ch.permanent {
+		if ch.locks { // the server would notice the closed connection only a moment later
+			_ = c.run(ctx, "DO RELEASE_ALL_LOCKS()")
+		}
+		c.end()
+	} else if c.undo(ctx) != nil || ch.countersBefore != nil && !c.undoProcedures(ctx) {
+		c.end()
+	}
+}
+
+// undo restores the settings, user variables and named locks, in one statement.
+func (c *conn) undo(ctx context.Context) error {
+	ch := &c.changes
+	if ch.ownSets == 0 && ch.countersBefore == nil { // no statement was sent
+		return nil
+	}
+	query := c.server.restoreSQL(c.tx)
+	for _, name := range ch.variables {
+		query += ", @" + name + "=" + c.saved[name]
+	}
+	// A function or trigger can take a lock unseen. Where we use named locks
+	// ourselves, freeing them all each time costs nothing.
+	if !c.poolLocks && (c.target.lock != "" || ch.locks || ch.countersBefore != nil && c.target.id == 0) {
+		query += ", @txbound_lock=RELEASE_ALL_LOCKS()" + c.server.relock + ", @txbound_lock=NULL"
+	} else if c.target.lock != "" {
+		query += ", @txbound_lock=NULL"
+	}
+	return c.set(ctx, query)
+}
+
+// leavesNothing matches the counters of statements that leave nothing in a session
+// but user variables and named locks.
+var leavesNothing = regexp.MustCompile(`^com_(select|insert|update|delete|replace|do$|load$|call_procedure|signal|resignal|get_diagnostics|` +
+	`show_|stmt_|compound_sql|execute_immediate|savepoint|release_savepoint|begin|commit|rollback|admin_commands)`)
+
+// undoProcedures unsets the user variables that procedures have made. It returns
+// false if they may have changed anything else.
+func (c *conn) undoProcedures(ctx context.Context) bool {
+	ch := &c.changes
+	counters, err := c.read(ctx, countersSQL)
+	if err != nil || integer(counters["com_set_option"]) != integer(ch.countersBefore["com_set_option"])+ch.ownSets {
+		return false
+	}
+	for name, count := range counters {
+		if count != ch.countersBefore[name] && name != "com_set_option" && !leavesNothing.MatchString(name) {
+			return false
+		}
+	}
+	vars, _ := c.listVariables(ctx)
+	if vars == nil {
+		return false
+	}
+	for _, name := range ch.variables { // these are restored already
+		delete(vars, name)
+		delete(ch.variablesBefore, name)
+	}
+	for name, value := range ch.variablesBefore {
+		if now, ok := vars[name]; !ok || now != value {
+			return false
+		}
+		delete(vars, name)
+	}
+	var unset []string
+	for name := range vars {
+		unset = append(unset, "@"+quoteName(name)+"=NULL")
+	}
+	return unset == nil || c.set(ctx, "SET "+strings.Join(unset, ", ")) == nil
+}
+
+func quoteName(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }

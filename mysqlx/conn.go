@@ -2,31 +2,43 @@ package mysqlx
 
 import (
 	"context"
-	"database/sql"
 	"database/sql/driver"
 	"errors"
+	"fmt"
 	"math"
 	"regexp"
 	"sync"
 	"time"
 
-	"github.com/go-sql-driver/mysql"
-
 	"github.com/txbound/txbound/txn/engine"
 )
 
-// A conn implements engine.Conn, for one transaction on a session.
+// A conn implements engine.Conn, for one loan of a session.
 type conn struct {
 	*session
-	held *sql.Conn
-	tx   engine.Tx
+	released chan struct{} // closed by Release
+	returned chan struct{} // closed once the pool has the session again
+	killed   sync.Once
+	changes  changes
 
-	begun bool // the session may differ from how it was lent
-	probe probe
-	bound *bound // the latest
-	ended sync.Once
+	tx    engine.Tx
+	state state
 	stamp engine.Stamp // of the statement limits
+	probe probe
+
+	bound   *bound      // the latest
+	oneShot driver.Stmt // prepared for the current statement only
 }
+
+// A state says how far a session is from how it was lent.
+type state uint8
+
+const (
+	restored state = iota // it has its own settings
+	starting              // a transaction was asked for, and may be open
+	open                  // the transaction has started
+	ended                 // the transaction is over, but its settings are left
+)
 
 // bound is a context with a statement's values and a session's life.
 type bound struct {
@@ -46,8 +58,64 @@ func (c *conn) bind(ctx context.Context) context.Context {
 
 // run sends a statement of our own.
 func (c *conn) run(ctx context.Context, query string) error {
-	_, err := c.driverConn.ExecContext(c.bind(ctx), query, nil)
-	return c.explain(err)
+	return c.used(c.exec(c.bind(ctx), query))
+}
+
+// set is run for a SET statement. These are counted, to tell them from a procedure's.
+func (c *conn) set(ctx context.Context, query string) error {
+	c.changes.ownSets++
+	return c.run(ctx, query)
+}
+
+// read sends a query of our own; see readPairs.
+func (c *conn) read(ctx context.Context, query string) (map[string]string, error) {
+	pairs, err := c.readPairs(c.bind(ctx), query)
+	return pairs, c.used(err)
+}
+
+func (c *conn) Begin(tx engine.Tx) { c.tx, c.probe = tx, probe{} }
+
+// start opens the transaction. START TRANSACTION goes in a statement of its own,
+// where a proxy can see it. It also ends any transaction left open on the pool.
+func (c *conn) start(ctx context.Context, deadline time.Time) error {
+	if err := c.refresh(ctx); err != nil {
+		return err
+	}
+	now := time.Now()
+	c.state, c.stamp = starting, engine.Stamp{Deadline: deadline, At: now}
+	if err := c.set(ctx, c.server.settingsSQL(c.tx, deadline, now)); err != nil {
+		return err
+	}
+	query := "START TRANSACTION"
+	if c.tx.ReadOnly {
+		query += " READ ONLY"
+	}
+	err := c.run(ctx, query)
+	if err == nil {
+		c.state = open
+	}
+	return err
+}
+
+// refresh reads the session's settings again, if a statement may have changed them.
+func (c *conn) refresh(ctx context.Context) error {
+	if !c.stale {
+		return nil
+	}
+	vars, err := c.read(ctx, variablesSQL)
+	if err != nil {
+		return err
+	}
+	if c.state == restored { // otherwise the limits are the transaction's
+		if err := checkServer(vars); err != nil {
+			c.end()
+			return err
+		}
+		c.server = newServer(vars, c.target.lock)
+	}
+	c.mode, c.stale = newMode(vars), false
+	c.stamp = engine.Stamp{} // MariaDB's limits go by the session's timestamp
+	return nil
 }
 
 // maxLimitAge is how long the statement limits are used before they are renewed,
@@ -56,7 +124,7 @@ func (c *conn) maxLimitAge() time.Duration {
 	switch {
 	case c.server.mariadb: // the server works them out for each statement
 		return math.MaxInt64
-	case c.killer != nil: // they are only a backstop
+	case c.pool.killer != nil: // they are only a backstop
 		return 100 * time.Millisecond
 	}
 	return engine.MaxLimitAge
@@ -66,36 +134,29 @@ func (c *conn) maxLimitAge() time.Duration {
 // must then not be one of ours.
 var readsDiagnostics = regexp.MustCompile(`(?i)(row_count|found_rows)\s*\(|(show|\))\s+(warnings|errors)|@@(session\.)?(warning|error)_count|\bdiagnostics\b`)
 
-// limit begins the transaction, or renews its limits, as query needs.
+// limit starts the transaction, or renews its limits, as query needs.
 func (c *conn) limit(ctx context.Context, deadline time.Time, query string) error {
-	now := time.Now()
-	if !c.begun {
-		c.begun, c.stamp = true, engine.Stamp{Deadline: deadline, At: now}
-		return c.run(ctx, c.server.beginSQL(c.tx, deadline, now))
+	if c.state != open {
+		return c.start(ctx, deadline)
 	}
+	now := time.Now()
 	if c.stamp.Fresh(deadline, now, c.maxLimitAge()) || !deadline.After(c.stamp.Deadline) && readsDiagnostics.MatchString(query) {
 		return nil
 	}
-	c.forgetLimits() // should this fail
-	err := c.run(ctx, c.server.limitSQL(deadline.Sub(now)))
+	c.stamp = engine.Stamp{} // should this fail
+	err := c.set(ctx, c.server.renewSQL(deadline.Sub(now)))
 	if err == nil {
 		c.stamp = engine.Stamp{Deadline: deadline, At: now}
 	}
 	return err
 }
 
-func (c *conn) forgetLimits() { c.stamp = engine.Stamp{} }
-
-func (c *conn) Finish(ctx context.Context, err error) error {
-	return c.checkProbe(ctx, c.explain(err))
-}
-
 // Flush has nothing to do: this adapter holds no writes back.
 func (*conn) Flush(context.Context, time.Time) error { return nil }
 
 func (c *conn) Savepoint(ctx context.Context, deadline time.Time, name string) error {
-	if !c.begun {
-		if err := c.limit(ctx, deadline, ""); err != nil {
+	if c.state != open {
+		if err := c.start(ctx, deadline); err != nil {
 			return err
 		}
 	}
@@ -112,80 +173,79 @@ func (c *conn) RollbackTo(ctx context.Context, name string) error {
 	return c.run(ctx, "ROLLBACK TO SAVEPOINT "+name)
 }
 
+func (c *conn) inTransaction() bool { return c.state == starting || c.state == open }
+
+// endTransaction sends COMMIT or ROLLBACK, if there is anything to end.
+func (c *conn) endTransaction(ctx context.Context, verb string) error {
+	if !c.inTransaction() {
+		return nil
+	}
+	if c.changes.permanent { // which could be to completion_type
+		verb += " AND NO CHAIN NO RELEASE"
+	}
+	err := c.run(ctx, verb)
+	if err == nil {
+		c.state = ended
+	}
+	return err
+}
+
 func (c *conn) Rollback(ctx context.Context) error {
 	if err := c.settleProbe(ctx); err != nil {
 		return err // the connection is discarded, which rolls back the rest
 	}
-	if !c.begun {
-		return nil
-	}
-	end, restore := c.server.endSQL(rollback, c.tx)
-	if err := c.run(ctx, end); err != nil {
-		return err
-	}
-	return c.restore(ctx, restore)
+	return c.endTransaction(ctx, "ROLLBACK")
 }
 
 func (c *conn) Commit(ctx context.Context) (known bool, err error) {
-	if !c.begun {
-		return true, nil
+	switch err = c.endTransaction(ctx, "COMMIT"); number(err) {
+	case errDeadlock, errRecordChanged, errLockWaitTimeout, errNodeNotReady, errOptionPrevents, errReadOnlyMode:
+		return true, err // the server gives these before the point of no return
+	case errCommitRefused:
+		if doubt := c.checkStillInGroup(ctx); doubt != nil {
+			return false, fmt.Errorf("%w; %s", err, doubt.Error())
+		}
+		return true, err
 	}
-	end, restore := c.server.endSQL(commit, c.tx)
-	if err = c.run(ctx, end); err == nil {
-		_ = c.restore(ctx, restore) // a failure costs the connection, not the commit
-		return true, nil
-	}
-	// Any other error, an operator's KILL for one, may have come after the commit.
-	n := number(err)
-	return isConflict(err) || n == errLockWaitTimeout || n == errReadOnlyServer || errors.Is(err, driver.ErrBadConn), err
+	// Any other error may have come after the commit: an operator's KILL, a proxy's
+	// lost backend, or a cluster that has lost its majority. But a driver returns
+	// ErrBadConn only if the server cannot have acted.
+	return err == nil || errors.Is(err, driver.ErrBadConn), err
 }
 
-func (c *conn) restore(ctx context.Context, sql string) (err error) {
-	if sql != "" {
-		err = c.run(ctx, sql)
+const memberStateSQL = "SELECT 'state', member_state FROM performance_schema.replication_group_members WHERE member_id = @@server_uuid"
+
+// checkStillInGroup returns nil if errCommitRefused came from certification. A
+// member that drops out of its group gives the same error to each COMMIT that is
+// waiting, although the other members may have accepted it.
+func (c *conn) checkStillInGroup(ctx context.Context) error {
+	if !c.server.clustered() {
+		return nil
 	}
-	c.begun = err != nil
-	return err
+	member, err := c.read(ctx, memberStateSQL)
+	if err != nil {
+		return fmt.Errorf("reading whether the server is still in its group: %w", err)
+	}
+	if member["state"] != "ONLINE" {
+		return errors.New("the server has left its group")
+	}
+	return nil
 }
 
 func (c *conn) Cancel(ctx context.Context) error {
-	if c.killer == nil {
+	if c.pool.killer == nil {
 		return nil
 	}
-	return c.killer.killQuery(ctx, c.token)
+	return c.pool.killer.kill(ctx, "KILL QUERY", c.target)
 }
 
 // Kill also tells the server, which would not notice a closed socket until the
 // statement had ended.
 func (c *conn) Kill() {
-	c.ended.Do(func() {
+	c.killed.Do(func() {
 		c.end()
-		if c.killer != nil {
-			c.killer.killConnection(c.token, c.tx.Grace)
+		if c.pool.killer != nil {
+			c.pool.killer.pursue(c.target, c.tx.Grace)
 		}
 	})
-}
-
-func (c *conn) Begin(tx engine.Tx) { c.tx, c.probe, c.stamp = tx, probe{}, engine.Stamp{} }
-
-func (*conn) LastUsed() time.Time { return time.Now() }
-
-func (c *conn) Diagnose(err error) engine.Fault {
-	switch {
-	case isConflict(err):
-		return engine.Conflict
-	case c.life.Err() != nil || errors.Is(err, mysql.ErrInvalidConn) || errors.Is(err, driver.ErrBadConn):
-		return engine.Lost
-	}
-	return engine.NoFault
-}
-
-func (c *conn) Idle() bool { return !c.begun && c.IsValid() }
-
-func (c *conn) Release(reuse bool) (kept bool) {
-	if kept = reuse && c.Idle(); !kept {
-		c.Kill()
-	}
-	_ = c.held.Close()
-	return kept
 }

@@ -24,8 +24,7 @@ import (
 // Its query methods return [txn.ErrNoUnit] for a context with no unit. Any
 // error from the driver or the server fails the unit.
 type DB struct {
-	pool   *sql.DB
-	killer *killer // nil with WithoutKill
+	pool   *pool
 	engine *engine.Engine
 	guard  *sqlguard.Guard
 }
@@ -51,17 +50,19 @@ func New(c driver.Connector, cfg txn.Config, options ...Option) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	db := new(DB)
-	if db.engine, err = engine.New(pool{db}, cfg); err != nil {
+	p := new(pool)
+	db := &DB{pool: p}
+	if db.engine, err = engine.New(p, cfg); err != nil {
 		return nil, err
 	}
+	p.db, p.sql = db, sql.OpenDB(connector{c, p})
+	p.life, p.end = context.WithCancel(context.Background())
+	p.sql.SetMaxOpenConns(s.poolSize)
+	p.sql.SetMaxIdleConns(s.poolSize)
 	if s.kill != nil {
-		db.killer = newKiller(s.kill)
+		p.killer = newKiller(s.kill, p.sql)
 	}
-	db.pool = sql.OpenDB(connector{Connector: c, killer: db.killer})
-	db.pool.SetMaxOpenConns(s.poolSize)
-	db.pool.SetMaxIdleConns(s.poolSize)
-	db.guard = sqlguard.New(db.engine, db.pool.PingContext)
+	db.guard = sqlguard.New(db.engine, p.sql.PingContext)
 	return db, nil
 }
 
@@ -75,7 +76,7 @@ func (db *DB) RunInTx(ctx context.Context, spec txn.Spec, fn func(context.Contex
 // unit gets limit or what the caller has left, whichever is less. It commits
 // when its rows have been read, so a failed commit shows in Scan or Rows.Err.
 func (db *DB) Autocommit(limit time.Duration) *DB {
-	return &DB{pool: db.pool, killer: db.killer, engine: db.engine.Autocommit(limit), guard: db.guard.Autocommit(limit)}
+	return &DB{pool: db.pool, engine: db.engine.Autocommit(limit), guard: db.guard.Autocommit(limit)}
 }
 
 // SQL returns db as a [sql.DB], for ORMs. Its statements join the unit in their
@@ -95,7 +96,7 @@ func (db *DB) SQL() *sql.DB { return db.guard.DB() }
 
 // Pool returns the pool, for sizing, statistics and migrations. What runs on it
 // directly is outside any unit.
-func (db *DB) Pool() *sql.DB { return db.pool }
+func (db *DB) Pool() *sql.DB { return db.pool.sql }
 
 // Shutdown refuses new units with [txn.ErrUnavailable], waits for those that are
 // running and for their hooks, and closes the pool. If ctx ends first, it cancels
@@ -103,11 +104,7 @@ func (db *DB) Pool() *sql.DB { return db.pool }
 func (db *DB) Shutdown(ctx context.Context) error {
 	err := db.engine.Shutdown(ctx)
 	db.guard.Close()
-	err = errors.Join(err, db.pool.Close())
-	if db.killer != nil {
-		err = errors.Join(err, db.killer.close())
-	}
-	return err
+	return errors.Join(err, db.pool.close())
 }
 
 // Close is [DB.Shutdown] with no limit but the units' own deadlines.

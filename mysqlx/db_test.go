@@ -36,15 +36,18 @@ func TestWarmUnitsRoundTrips(t *testing.T) {
 			}
 			return err
 		}
-		require.NoError(t, f.run(spec, unit))
+		f.open(f.dsn(func(c *mysql.Config) { c.InterpolateParams = true }))
+		restore := f.proxy.On(testsupport.Contains("autocommit=ON"), testsupport.Freeze)
+		defer f.proxy.Thaw()
 		f.proxy.ResetStats()
-		require.NoError(t, f.run(spec, unit))
-		if trips := f.proxy.Stats().RoundTrips; f.mariadb {
-			assert.Equal(t, n+2, trips)
-		} else { // and a limit renewed for each 100 ms that a busy machine took
-			assert.GreaterOrEqual(t, trips, n+3)
-			assert.LessOrEqual(t, trips, n+3+int(f.report.Elapsed/(100*time.Millisecond)))
-		}
+		require.NoError(t, f.run(spec, unit), "the caller does not wait for the restore")
+		restore.Await(t)
+		// The limits, START TRANSACTION, the statements and COMMIT; and on MySQL a
+		// renewal for each 100 ms that a busy machine took.
+		trips := f.proxy.Stats().RoundTrips
+		assert.GreaterOrEqual(t, trips, n+3)
+		assert.LessOrEqual(t, trips, n+3+int(f.report.Elapsed/(100*time.Millisecond)))
+		assert.Less(t, f.report.Elapsed, f.grace)
 	})
 }
 

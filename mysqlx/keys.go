@@ -29,7 +29,7 @@ func (db *DB) CreateKeyTable(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	for {
-		switch _, err := db.pool.ExecContext(ctx, KeyTableSQL); {
+		switch _, err := db.pool.sql.ExecContext(ctx, KeyTableSQL); {
 		case err == nil:
 			return nil
 		case number(err) != errDeadlock: // racing creators deadlock as they upgrade their locks
@@ -38,50 +38,78 @@ func (db *DB) CreateKeyTable(ctx context.Context) error {
 	}
 }
 
-// hexArg sends bytes as hexadecimal, which ASCII-based character sets leave alone. The
-// letter in front keeps it from looking like a number, which would cost a prepare.
-func hexArg(b []byte) string { return "x" + hex.EncodeToString(b) }
-
 const (
+	// Bytes travel as hexadecimal, which ASCII-based character sets leave alone.
 	// Counting the repeat makes its commit a real write, and the row visible to
 	// it at any isolation level.
-	claimSQL = `INSERT INTO txbound_keys (name, idempotency_key, token, result, created_at)
-VALUES (UNHEX(MID(?, 2)), UNHEX(MID(?, 2)), UNHEX(MID(?, 2)), X'', UTC_TIMESTAMP(6)) ON DUPLICATE KEY UPDATE repeats = repeats + 1`
+	claimColumns = ` (name, idempotency_key, token, result, created_at)
+VALUES (UNHEX(?), UNHEX(?), UNHEX(?), X'', UTC_TIMESTAMP(6)) ON DUPLICATE KEY UPDATE repeats = repeats + 1`
 
-	whereKey   = ` WHERE name = UNHEX(MID(?, 2)) AND idempotency_key = UNHEX(MID(?, 2))`
-	readKeySQL = `SELECT token, result FROM txbound_keys` + whereKey + ` FOR UPDATE`
-	storeSQL   = `UPDATE txbound_keys SET result = UNHEX(MID(?, 2))` + whereKey + ` AND token = UNHEX(MID(?, 2))`
-	pruneSQL   = `DELETE FROM txbound_keys WHERE created_at < UTC_TIMESTAMP(6) - INTERVAL ? MICROSECOND ORDER BY created_at LIMIT ?`
+	whereKey  = ` WHERE name = UNHEX(?) AND idempotency_key = UNHEX(?)`
+	whereOurs = whereKey + ` AND token = UNHEX(?)`
+	pruneSQL  = `DELETE FROM txbound_keys WHERE created_at < UTC_TIMESTAMP(6) - INTERVAL ? MICROSECOND ORDER BY created_at LIMIT ?`
 )
 
-func (p pool) Claim(ctx context.Context, r *engine.Record) (*engine.Record, error) {
-	name, key := hexArg(r.Name), hexArg(r.Key)
+// keyTable names the table in database, or else in the current one.
+func keyTable(database string) string {
+	if database == "" {
+		return "txbound_keys"
+	}
+	return quoteName(database) + ".txbound_keys"
+}
+
+func (p *pool) Claim(ctx context.Context, r *engine.Record) (*engine.Record, error) {
+	if r.Schema == "" {
+		if err := p.withConn(ctx, func(ctx context.Context, c *conn) (err error) {
+			r.Schema, err = c.currentDatabase(ctx)
+			return err
+		}); err != nil {
+			return nil, err
+		}
+	}
+	table, name, key := keyTable(r.Schema), hex.EncodeToString(r.Name), hex.EncodeToString(r.Key)
 	// An insert counts as one row and an update as two.
-	if n, err := p.execKeys(ctx, claimSQL, name, key, hexArg(r.Token)); err != nil || n == 1 {
+	if n, err := p.execKeys(ctx, "INSERT INTO "+table+claimColumns, name, key, hex.EncodeToString(r.Token)); err != nil || n == 1 {
 		return nil, err
 	}
-	held := &engine.Record{Name: r.Name, Key: r.Key}
-	if err := p.db.QueryRowContext(ctx, readKeySQL, name, key).Scan(&held.Token, &held.Result); err != nil {
+	held := &engine.Record{Schema: r.Schema, Name: r.Name, Key: r.Key}
+	if err := p.db.QueryRowContext(ctx, "SELECT token, result FROM "+table+whereKey+" FOR UPDATE", name, key).Scan(&held.Token, &held.Result); err != nil {
 		return nil, err
 	}
 	return held, nil
 }
 
-func (pool) Unclaim(context.Context, engine.Record) (bool, error) { return false, nil }
+// Unclaim commits only on a cluster. There a row lock does not reach the other
+// nodes, but of two transactions that write the same key only one is certified.
+func (p *pool) Unclaim(ctx context.Context, r engine.Record) (commit bool, err error) {
+	err = p.withConn(ctx, func(_ context.Context, c *conn) error {
+		commit = c.server.clustered()
+		return nil
+	})
+	if err == nil && commit {
+		err = p.changeOurs(ctx, r, "DELETE FROM "+keyTable(r.Schema))
+	}
+	return commit, err
+}
 
-func (p pool) Store(ctx context.Context, r engine.Record) error {
-	n, err := p.execKeys(ctx, storeSQL, hexArg(r.Result), hexArg(r.Name), hexArg(r.Key), hexArg(r.Token))
+func (p *pool) Store(ctx context.Context, r engine.Record) error {
+	return p.changeOurs(ctx, r, "UPDATE "+keyTable(r.Schema)+" SET result = UNHEX(?)", hex.EncodeToString(r.Result))
+}
+
+func (p *pool) Prune(ctx context.Context, age time.Duration, limit int) (int64, error) {
+	return p.execKeys(ctx, pruneSQL, age.Microseconds(), limit)
+}
+
+// changeOurs runs an UPDATE or DELETE on the record that this transaction claimed.
+func (p *pool) changeOurs(ctx context.Context, r engine.Record, query string, args ...any) error {
+	n, err := p.execKeys(ctx, query+whereOurs, append(args, hex.EncodeToString(r.Name), hex.EncodeToString(r.Key), hex.EncodeToString(r.Token))...)
 	if err == nil && n != 1 {
-		err = errors.New("mysqlx: the key was claimed in another table: undo USE before the callback returns")
+		err = errors.New("mysqlx: the callback has changed or hidden the key's record")
 	}
 	return err
 }
 
-func (p pool) Prune(ctx context.Context, age time.Duration, limit int) (int64, error) {
-	return p.execKeys(ctx, pruneSQL, age.Microseconds(), limit)
-}
-
-func (p pool) execKeys(ctx context.Context, query string, args ...any) (int64, error) {
+func (p *pool) execKeys(ctx context.Context, query string, args ...any) (int64, error) {
 	result, err := p.db.ExecContext(ctx, query, args...)
 	if number(err) == errNoSuchTable {
 		err = fmt.Errorf("%w: %w", engine.ErrNoKeyTable, err)
@@ -90,4 +118,22 @@ func (p pool) execKeys(ctx context.Context, query string, args ...any) (int64, e
 		return 0, err
 	}
 	return result.RowsAffected()
+}
+
+// withConn gives fn the connection of the unit in ctx, as if for a statement.
+func (p *pool) withConn(ctx context.Context, fn func(context.Context, *conn) error) error {
+	_, err := p.db.engine.Do(ctx, "", func(st *engine.Statement) error { return fn(st.Context(), st.Conn().(*conn)) })
+	return err
+}
+
+// currentDatabase takes a round trip only the first time, and after USE.
+func (c *conn) currentDatabase(ctx context.Context) (string, error) {
+	if c.database == "" {
+		current, err := c.read(ctx, "SELECT 'name', DATABASE()")
+		if err != nil {
+			return "", err
+		}
+		c.database = current["name"]
+	}
+	return c.database, nil
 }

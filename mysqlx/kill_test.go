@@ -65,9 +65,9 @@ func TestKillSparesAStrangerWithTheSameID(t *testing.T) {
 			connectionID(f.server.DSN)
 		}
 
-		// The unit's connection reaches our server, and the one for KILL the other.
+		// The unit's connection reaches our server, and the first two for KILL the other.
 		f.proxy = f.server.Proxy(t)
-		f.proxy.Retarget(f.server.Addr(), other.Addr())
+		f.proxy.Retarget(f.server.Addr(), other.Addr(), other.Addr())
 		f.open(f.proxy.DSN)
 		victim, id := f.DB, 0
 		require.NoError(t, victim.Pool().QueryRow("SELECT CONNECTION_ID()").Scan(&id))

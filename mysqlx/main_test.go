@@ -2,6 +2,7 @@ package mysqlx_test
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"log/slog"
 	"testing"
@@ -100,6 +101,13 @@ func (f *fixture) stored() string {
 	var rows string
 	require.NoError(f.t, f.server.Admin.QueryRow("SELECT COALESCE(GROUP_CONCAT(id, '=', v ORDER BY id SEPARATOR ' '), '') FROM t").Scan(&rows))
 	return rows
+}
+
+// ask returns the one value of a query that runs directly on the pool.
+func (f *fixture) ask(query string) string {
+	var value sql.NullString
+	require.NoError(f.t, f.Pool().QueryRow(query).Scan(&value))
+	return value.String
 }
 
 const insert = "INSERT INTO t VALUES (?, ?)"

@@ -54,12 +54,10 @@ func TestErrorFromCommitIsDefiniteOnlyIfItRulesACommitOut(t *testing.T) {
 		assert.Equal(t, 1213, number(f.run(long, write)))
 		assert.Empty(t, f.stored())
 
-		if !f.mariadb { // which restores the session in the same statement
-			f.proxy.On(testsupport.Contains("autocommit=ON"), testsupport.CutRequest)
-			require.NoError(t, f.run(long, write))
-			assert.True(t, f.report.ConnLost)
-			assert.Equal(t, "1=a", f.stored())
-		}
+		f.proxy.On(testsupport.Contains("autocommit=ON"), testsupport.CutRequest) // the restore
+		require.NoError(t, f.run(long, write))
+		assert.Equal(t, "1=a", f.stored())
+		assert.Equal(t, "1", f.ask("SELECT @@autocommit"))
 	})
 }
 
@@ -145,7 +143,6 @@ func TestStoppedProcedureTellsWhetherItCommitted(t *testing.T) {
 		}
 		require.ErrorIs(t, call(0), context.Canceled)
 		assert.Equal(t, txn.Canceled, f.report.Outcome)
-		assert.False(t, f.report.ConnLost)
 		assert.Empty(t, f.stored())
 
 		err := call(1)

@@ -2,8 +2,8 @@ package mysqlx_test
 
 import (
 	"context"
-	"crypto/rand"
 	"database/sql"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -11,10 +11,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/txbound/txbound/mysqlx"
-	"github.com/txbound/txbound/testsupport"
-	"github.com/txbound/txbound/txn"
 )
 
 // status reads a counter of the fixture's session.
@@ -23,23 +19,31 @@ func (f *fixture) status(name string) (n int) {
 	return n
 }
 
-func TestPreparedStatementsAreBoundedAndFollowUse(t *testing.T) {
+func TestOnlyWhatTheUserPreparesStaysPrepared(t *testing.T) {
 	onBothServers(t, func(t *testing.T, f *fixture) {
-		require.NoError(t, f.run(long, func(ctx context.Context) (err error) {
-			for i := 0; i < 150 && err == nil; i++ {
-				err = f.exec(ctx, fmt.Sprintf("DELETE FROM t WHERE id = ? + %d", i), 0)
-			}
-			return err
-		}))
-		share := f.server.Int(t, "SELECT LEAST(@@max_prepared_stmt_count DIV @@max_connections - 1, 100)")
-		assert.Equal(t, share, f.status("Com_stmt_prepare")-f.status("Com_stmt_close"))
+		stmt, err := f.PrepareContext(t.Context(), insert)
+		require.NoError(t, err)
+		defer func() { _ = stmt.Close() }()
+		for id := range 5 {
+			require.NoError(t, f.run(long, func(ctx context.Context) error {
+				_, err := stmt.ExecContext(ctx, id, "x")
+				return errors.Join(err, f.exec(ctx, "DELETE FROM t WHERE id = ?", id))
+			}))
+		}
+		assert.Equal(t, 1+5, f.status("Com_stmt_prepare"))
+		assert.Equal(t, 5, f.status("Com_stmt_close"))
 
-		err := f.run(long, func(ctx context.Context) error {
-			require.NoError(t, f.exec(ctx, insert, 1, "a"))
-			require.NoError(t, f.exec(ctx, "USE information_schema"))
-			return f.exec(ctx, insert, 2, "b")
-		})
-		require.Error(t, err, "there is no table t there")
+		require.NoError(t, f.run(long, func(ctx context.Context) error {
+			for i := range 150 {
+				stmt, err := f.PrepareContext(ctx, fmt.Sprint("DO ", i))
+				require.NoError(t, err)
+				t.Cleanup(func() { _ = stmt.Close() })
+				_, err = stmt.ExecContext(ctx)
+				require.NoError(t, err)
+			}
+			return nil
+		}))
+		assert.Equal(t, 100, f.status("Com_stmt_prepare")-f.status("Com_stmt_close"))
 	})
 }
 
@@ -88,7 +92,7 @@ func answer(ctx context.Context, db dbtx, query string, args ...any) string {
 	return fmt.Sprint(row, err, number(rows.Err()))
 }
 
-func TestAMigrationChangesNoArgumentOfAKeptStatement(t *testing.T) {
+func TestAMigrationChangesNoArgument(t *testing.T) {
 	onBothServers(t, func(t *testing.T, f *fixture) {
 		auto := f.Autocommit(time.Minute)
 		at := time.Date(2020, 1, 2, 3, 4, 5, 1e6, time.UTC)
@@ -96,6 +100,7 @@ func TestAMigrationChangesNoArgumentOfAKeptStatement(t *testing.T) {
 			from, to      string
 			before, after any
 		}{
+			{"DATE", "BIGINT", 200102, 200102},
 			{"INT", "TEXT", "7", "007"},
 			{"INT", "TEXT", nil, []byte(" 7")},
 			{"INT", "TEXT", nil, "123e4567-e89b-12d3-a456-426614174000"},
@@ -118,104 +123,6 @@ func TestAMigrationChangesNoArgumentOfAKeptStatement(t *testing.T) {
 			f.server.Exec(t, "ALTER TABLE "+table+" MODIFY x "+c.to)
 			got := try(auto, c.after)
 			assert.Equal(t, try(f.Pool(), c.after), got, c)
-		}
-	})
-}
-
-func TestAKeptStatementRemembersNoEarlierCall(t *testing.T) {
-	onBothServers(t, func(t *testing.T, f *fixture) {
-		f.server.Exec(t, "CREATE TABLE u (id BIGINT PRIMARY KEY, team INT, who TEXT)")
-		f.server.Exec(t, "INSERT INTO u VALUES (9007199254740992, 1, 'alice'), (9007199254740993, 1, 'bob')")
-		for query, values := range map[string][]any{
-			"SELECT who FROM u WHERE id = ?":             {"1", "undefined", "9007199254740993"},
-			"SELECT who FROM u ORDER BY id LIMIT ?":      {1, 1, -1},
-			"SELECT id, team FROM u ORDER BY ?, id DESC": {1, 2},
-			"SELECT REGEXP_REPLACE(who, ?, 'Z') FROM u":  {"a", nil},
-		} {
-			for i, v := range values {
-				assert.Equal(t, answer(t.Context(), f.Pool(), query, v), answer(t.Context(), f.Autocommit(time.Minute), query, v), "%s with %#v", query, v)
-				if i == 0 && !f.mariadb {
-					f.server.Exec(t, "FLUSH LOCAL TABLES u") // the server prepares again, with the next argument
-				}
-			}
-		}
-	})
-}
-
-func TestOnlyConvertibleArgumentsAndErrorsCostAPrepare(t *testing.T) {
-	onBothServers(t, func(t *testing.T, f *fixture) {
-		require.NoError(t, f.CreateKeyTable(t.Context()))
-		prepares := func(call func()) int {
-			call()
-			before := f.status("Com_stmt_prepare")
-			call()
-			return f.status("Com_stmt_prepare") - before
-		}
-		update := func(v any) func() {
-			return func() {
-				require.NoError(t, f.run(long, func(ctx context.Context) error { return f.exec(ctx, "UPDATE t SET v = ?", v) }))
-			}
-		}
-		for _, v := range []any{"alice", "", "7up", `{"email": 1}`, 7, 1.5, nil} {
-			assert.Zero(t, prepares(update(v)), v)
-		}
-		for _, v := range []any{"7", "é", time.Now()} {
-			assert.Equal(t, !f.mariadb, prepares(update(v)) == 1, v)
-		}
-		assert.Zero(t, prepares(func() {
-			_, err := txn.Once(t.Context(), f, long, rand.Text(), func(context.Context) (int, error) { return 1, nil })
-			require.NoError(t, err)
-		}))
-		assert.Equal(t, 1, prepares(func() {
-			require.Error(t, f.run(long, func(ctx context.Context) error { return f.exec(ctx, insert, nil, "a") }))
-		}))
-	})
-}
-
-func TestKeptStatementsLeaveRoomForEveryConnection(t *testing.T) {
-	t.Parallel()
-	settings := map[string]string{"max_prepared_stmt_count": "100", "max_connections": "20"}
-	for _, kind := range []testsupport.Kind{testsupport.MySQL84, testsupport.MariaDB1011} {
-		t.Run(kind.String(), func(t *testing.T) {
-			server := testsupport.Private(t, kind, testsupport.Options{Settings: settings}).Fresh(t)
-			db, err := mysqlx.Open(server.DSN, txn.Config{})
-			require.NoError(t, err)
-			defer func() { _ = db.Close() }()
-			require.NoError(t, db.RunInTx(t.Context(), long, func(ctx context.Context) error {
-				for i := range 100 {
-					_, err := db.ExecContext(ctx, fmt.Sprint("SELECT ?, ", i), 1)
-					require.NoError(t, err)
-				}
-				var kept int
-				require.NoError(t, db.QueryRowContext(ctx, "SHOW GLOBAL STATUS LIKE 'Prepared_stmt_count'").Scan(new(string), &kept))
-				assert.Equal(t, 4, kept)
-				_, err := db.Autocommit(time.Minute).ExecContext(txn.Detach(ctx), "SELECT ?", 1)
-				return err
-			}))
-		})
-	}
-}
-
-func TestKeptStatementsFollowChangesToTheSession(t *testing.T) {
-	onBothServers(t, func(t *testing.T, f *fixture) {
-		f.server.Exec(t, "CREATE VIEW w AS SELECT 1 AS n")
-		for _, handle := range []func() dbtx{func() dbtx { return f.Autocommit(time.Minute) }, func() dbtx { return f.Pool() }} {
-			for _, c := range []struct{ query, change string }{
-				{"SELECT n / 7 FROM w WHERE ?", "SET div_precision_increment = 10"},
-				{"SELECT 'a' || ?", "SET sql_mode = 'PIPES_AS_CONCAT'"},
-				{"SELECT n FROM w WHERE ?", "CREATE TEMPORARY TABLE w SELECT 2 AS n"},
-				{"SELECT DATABASE() FROM DUAL WHERE ?", "USE information_schema"},
-			} {
-				f.open(f.server.DSN)
-				var before, after, plain string
-				require.NoError(t, f.Autocommit(time.Minute).QueryRowContext(t.Context(), c.query, 1).Scan(&before))
-				_, err := handle().ExecContext(t.Context(), c.change)
-				require.NoError(t, err)
-				require.NoError(t, f.Autocommit(time.Minute).QueryRowContext(t.Context(), c.query, 1).Scan(&after))
-				require.NoError(t, f.Pool().QueryRow(c.query, 1).Scan(&plain))
-				assert.NotEqual(t, before, plain, c.change)
-				assert.Equal(t, plain, after, c.change)
-			}
 		}
 	})
 }

@@ -26,9 +26,17 @@ const countersSQL = `SHOW SESSION STATUS WHERE LEFT(Variable_name, 4) = 'Com_' A
 var harmless = regexp.MustCompile(`^com_(select|insert|update|delete|replace|do$|load$|set_option|call_procedure|signal|resignal|get_diagnostics|` +
 	`show_|stmt_|prepare_sql|execute_|dealloc_sql|compound_sql|savepoint|release_savepoint|rollback|admin_commands|change_db|\w+_temporary_)`)
 
+// readCounters reads the counters, unless the transaction already has.
+func (c *conn) readCounters(ctx context.Context) (err error) {
+	if c.probe.counters == nil {
+		c.probe.counters, err = c.read(ctx, countersSQL)
+	}
+	return err
+}
+
 func (c *conn) setProbe(ctx context.Context, commits bool) (err error) {
-	if commits && c.probe.counters == nil {
-		if c.probe.counters, err = c.show(c.bind(ctx), countersSQL); err != nil {
+	if commits {
+		if err := c.readCounters(ctx); err != nil {
 			return err
 		}
 	}
@@ -92,7 +100,7 @@ func (c *conn) onlyRolledBack(ctx context.Context) (bool, error) {
 		return true, nil
 	}
 	before := c.probe.counters
-	after, err := c.show(c.bind(ctx), countersSQL)
+	after, err := c.read(ctx, countersSQL)
 	if err != nil {
 		return false, err
 	}
@@ -101,7 +109,7 @@ func (c *conn) onlyRolledBack(ctx context.Context) (bool, error) {
 			return false, nil
 		}
 	}
-	vars, err := c.show(c.bind(ctx), "SHOW SESSION VARIABLES LIKE 'autocommit'")
+	vars, err := c.read(ctx, "SHOW SESSION VARIABLES LIKE 'autocommit'")
 	reason := isConflict(c.probe.err) || number(c.probe.err) == errLockWaitTimeout || after["com_rollback"] != before["com_rollback"]
 	return reason && vars["autocommit"] == "OFF", err
 }

@@ -1,7 +1,7 @@
 package mysqlx
 
 import (
-	"context"
+	"cmp"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -15,17 +15,69 @@ import (
 	"github.com/txbound/txbound/txn/engine"
 )
 
-// A server is what a session was like when it connected, and the SQL that
-// follows from that. All differences between MySQL and MariaDB are here.
+// variablesSQL reads what tells servers apart, and the values that a unit must
+// restore: SET x = DEFAULT would give the global ones, not the DSN's.
+const variablesSQL = `SHOW SESSION VARIABLES WHERE Variable_name IN ('version', 'version_comment', 'sql_mode', 'character_set_client',
+'autocommit', 'completion_type', 'transaction_isolation', 'tx_isolation', 'innodb_lock_wait_timeout', 'lock_wait_timeout',
+'wait_timeout', 'net_write_timeout', 'max_execution_time', 'max_statement_time', 'idle_transaction_timeout',
+'idle_write_transaction_timeout', 'idle_readonly_transaction_timeout', 'read_only', 'innodb_read_only', 'transaction_read_only',
+'tx_read_only', 'wsrep_on', 'group_replication_group_name', ` + nodeVariables + `)`
+
+func isMariaDB(vars map[string]string) bool { return strings.Contains(vars["version"], "MariaDB") }
+
+// checkServer returns an error if units cannot run on a session with these variables.
+func checkServer(vars map[string]string) error {
+	if vars["version"] == "" || vars["wait_timeout"] == "" { // the list is sorted by name, and these come late
+		return errors.New("the server did not list all its settings: is sql_select_limit very low?")
+	}
+	needed := []string{"autocommit", "innodb_lock_wait_timeout", "lock_wait_timeout", "net_write_timeout"}
+	if isMariaDB(vars) {
+		needed = append(needed, "max_statement_time", "idle_transaction_timeout")
+	} else {
+		needed = append(needed, "max_execution_time", "transaction_isolation")
+	}
+	for _, name := range needed {
+		if vars[name] == "" {
+			return fmt.Errorf("the server (%s, version %s) has no variable %s: use MySQL 8.4, MariaDB 10.11 or later",
+				vars["version_comment"], vars["version"], name)
+		}
+	}
+	return nil
+}
+
+// A mode is how a session reads SQL.
+type mode struct {
+	sqlscan.Dialect
+	unreadable bool // quotes may end elsewhere than the scanner thinks
+}
+
+func newMode(vars map[string]string) mode {
+	var major, minor, patch int // left at 0, they make the scanner distrust versioned comments
+	_, _ = fmt.Sscanf(vars["version"], "%d.%d.%d", &major, &minor, &patch)
+	sqlMode := vars["sql_mode"]
+	return mode{
+		Dialect: sqlscan.Dialect{
+			MySQL: true, MariaDB: isMariaDB(vars), Version: major*10000 + minor*100 + patch,
+			BackslashEscapes: !strings.Contains(sqlMode, "NO_BACKSLASH_ESCAPES"),
+			ANSIQuotes:       strings.Contains(sqlMode, "ANSI_QUOTES"),
+		},
+		unreadable: vars["version"] == "" || strings.Contains(sqlMode, "MSSQL") ||
+			slices.Contains([]string{"big5", "cp932", "gb18030", "gbk", "sjis"}, vars["character_set_client"]),
+	}
+}
+
+// A server holds a session's own settings, and writes the SQL that replaces them
+// for a transaction and restores them afterwards.
 type server struct {
-	mariadb   bool
 	variables map[string]string
+	mariadb   bool
+	isolation string  // the name of that variable
 	waits     []limit // bound a statement
 	backstops []limit // end the session when the client has frozen or is cut off
 
-	prefix  string // MariaDB: gives one statement the time that is left
-	begin   string // the assignments that every unit starts with
-	restore string // the statement that undoes a unit's assignments
+	begin, restore string // the assignments that are the same for every transaction
+	relock         string // the assignment that takes KILL's named lock, unless it is held
+	prefix         string // on MariaDB, gives one statement the time that is left
 }
 
 // A limit is a session variable that bounds time.
@@ -35,156 +87,112 @@ type limit struct {
 	ceiling int64 // the session's own value, which is never loosened
 }
 
-const inspectSQL = `SHOW SESSION VARIABLES WHERE Variable_name IN ('version', 'sql_mode', 'character_set_client', 'autocommit',
-'transaction_isolation', 'transaction_read_only', 'innodb_lock_wait_timeout', 'lock_wait_timeout', 'wait_timeout',
-'net_write_timeout', 'max_execution_time', 'max_statement_time', 'idle_transaction_timeout', 'max_prepared_stmt_count', 'max_connections')`
-
-// inspect tells the servers apart, and reads the values that a unit must
-// restore: SET x = DEFAULT would give the global ones, not the DSN's.
-func (s *session) inspect(ctx context.Context) error {
-	vars, err := s.show(ctx, inspectSQL)
-	if err != nil {
-		return err
+func newServer(vars map[string]string, lock string) *server {
+	sv := &server{variables: vars, mariadb: isMariaDB(vars), isolation: "transaction_isolation"}
+	if vars[sv.isolation] == "" {
+		sv.isolation = "tx_isolation"
 	}
-	if vars["wait_timeout"] == "" { // the last by name
-		return errors.New("the server did not list all its settings: is sql_select_limit very low?")
-	}
-	sv := &s.server
-	sv.variables, sv.mariadb = vars, strings.Contains(vars["version"], "MariaDB")
-	var major, minor, patch int
-	if _, err := fmt.Sscanf(vars["version"], "%d.%d.%d", &major, &minor, &patch); err != nil {
-		return fmt.Errorf("reading the server's version %q: %w", vars["version"], err)
-	}
-	s.dialect = sqlscan.Dialect{MySQL: true, MariaDB: sv.mariadb, Version: major*10000 + minor*100 + patch}
-	s.setMode(vars)
-
 	// With autocommit off, nothing commits by itself even after the server has
-	// rolled back on its own.
-	sv.begin, sv.restore = "autocommit=0", "SET autocommit="+vars["autocommit"]
-	sv.waits = []limit{sv.limit("innodb_lock_wait_timeout", time.Second), sv.limit("lock_wait_timeout", time.Second)}
-	sv.backstops = []limit{sv.limit("net_write_timeout", time.Second)}
-	if !sv.mariadb {
-		sv.waits = append(sv.waits, sv.limit("max_execution_time", time.Millisecond))
-		sv.backstops = append(sv.backstops, sv.limit("wait_timeout", time.Second))
-		return nil
+	// rolled the transaction back.
+	sv.begin, sv.restore = "SET autocommit=0", "SET autocommit="+vars["autocommit"]
+	if own := cmp.Or(vars["completion_type"], "NO_CHAIN"); own != "NO_CHAIN" { // some proxies know only a bare COMMIT
+		sv.begin += ", completion_type='NO_CHAIN'"
+		sv.restore += ", completion_type='" + own + "'"
+	}
+	if lock != "" {
+		sv.relock = fmt.Sprintf(", @txbound_lock=IFNULL(IS_USED_LOCK('%s'), GET_LOCK('%[1]s', 0))", lock)
+	}
+	sv.waits = []limit{sv.limit("innodb_lock_wait_timeout", time.Second, 0), sv.limit("lock_wait_timeout", time.Second, 0)}
+	sv.backstops = []limit{sv.limit("net_write_timeout", time.Second, math.MaxInt32)}
+	if sv.mariadb {
+		sv.addMariaDBLimits()
+	} else {
+		sv.waits = append(sv.waits, sv.limit("max_execution_time", time.Millisecond, math.MaxInt32))
+		sv.backstops = append(sv.backstops, sv.limit("wait_timeout", time.Second, math.MaxInt32))
+	}
+	return sv
+}
+
+func (sv *server) addMariaDBLimits() {
+	// Each of these takes the place of a more general one, unless it is 0.
+	sv.backstops = append(sv.backstops, sv.limit("idle_transaction_timeout", time.Second, integer(sv.variables["wait_timeout"])))
+	for _, name := range []string{"idle_write_transaction_timeout", "idle_readonly_transaction_timeout"} {
+		if integer(sv.variables[name]) != 0 {
+			sv.backstops = append(sv.backstops, sv.limit(name, time.Second, 0))
+		}
 	}
 
-	idle := sv.limit("idle_transaction_timeout", time.Second)
-	if wait, _ := strconv.ParseInt(vars["wait_timeout"], 10, 64); vars[idle.name] == "0" && wait > 0 {
-		idle.ceiling = wait // which it takes the place of
-	}
-	sv.backstops = append(sv.backstops, idle)
 	sv.restore += ", @txbound_deadline=NULL"
 	// The server works this out at each run, so one prepared text serves any budget.
 	left := fmt.Sprintf("GREATEST(@txbound_deadline-@@timestamp, %g)", engine.MinLimit.Seconds())
-	if own, _ := strconv.ParseFloat(vars["max_statement_time"], 64); own > 0 {
+	if own, _ := strconv.ParseFloat(sv.variables["max_statement_time"], 64); own > 0 {
 		left = fmt.Sprintf("LEAST(%s, %f)", left, own)
 	}
 	// The binary log may keep the text, and a restore from it must run with no
 	// limit. The tool that replays it sets pseudo_slave_mode.
 	sv.prefix = "SET STATEMENT max_statement_time=IF(@@pseudo_slave_mode, 0, " + left + ") FOR "
-	return nil
-}
-
-const modeSQL = "SHOW SESSION VARIABLES WHERE Variable_name IN ('sql_mode', 'character_set_client')"
-
-// setMode makes the scanner read quotes as the session does, if it can.
-func (s *session) setMode(vars map[string]string) {
-	mode := vars["sql_mode"]
-	s.misread = strings.Contains(mode, "MSSQL") || slices.Contains([]string{"big5", "cp932", "gb18030", "gbk", "sjis"}, vars["character_set_client"])
-	s.dialect.BackslashEscapes = !strings.Contains(mode, "NO_BACKSLASH_ESCAPES")
-	s.dialect.ANSIQuotes = strings.Contains(mode, "ANSI_QUOTES")
 }
 
 // limit describes a variable that units set, and has it restored after them.
-func (sv *server) limit(name string, unit time.Duration) limit {
-	own, _ := strconv.ParseInt(sv.variables[name], 10, 64)
+// zeroMeans is the limit that applies when the session's own value is 0.
+func (sv *server) limit(name string, unit time.Duration, zeroMeans int64) limit {
+	own := integer(sv.variables[name])
 	sv.restore += ", " + name + "=" + strconv.FormatInt(own, 10)
-	if own == 0 && !strings.HasSuffix(name, "lock_wait_timeout") { // for those, 0 is "do not wait"
-		own = math.MaxInt32
-	}
-	return limit{name: name, unit: unit, ceiling: own}
+	return limit{name: name, unit: unit, ceiling: cmp.Or(own, zeroMeans)}
 }
 
-// assign writes assignments that set limits to d, each after a comma.
-func assign(b *strings.Builder, limits []limit, d time.Duration) {
+// clustered reports whether the server is a node of Galera or of a replication group.
+func (sv *server) clustered() bool {
+	return sv.variables["wsrep_on"] == "ON" || sv.variables["group_replication_group_name"] != ""
+}
+
+// integer returns 0 for text that is not a number.
+func integer(text string) int64 {
+	n, _ := strconv.ParseInt(text, 10, 64)
+	return n
+}
+
+// appendLimits appends assignments that set limits to d, each after a comma.
+func appendLimits(b []byte, limits []limit, d time.Duration) []byte {
 	for _, l := range limits {
-		var digits [20]byte
-		write(b, ", ", l.name, "=")
-		b.Write(strconv.AppendInt(digits[:0], engine.Limit(d, l.unit, l.ceiling), 10))
+		b = append(append(append(b, ", "...), l.name...), '=')
+		b = strconv.AppendInt(b, engine.Limit(d, l.unit, l.ceiling), 10)
 	}
+	return b
 }
 
-func write(b *strings.Builder, pieces ...string) {
-	for _, piece := range pieces {
-		b.WriteString(piece)
-	}
-}
-
-// assignWaits writes the assignments that give statements the time left.
-func (sv *server) assignWaits(b *strings.Builder, left time.Duration) {
-	assign(b, sv.waits, left)
+// appendWaits appends the assignments that let statements be stopped after left.
+func (sv *server) appendWaits(b []byte, left time.Duration) []byte {
+	b = append(appendLimits(b, sv.waits, left), sv.relock...)
 	if sv.mariadb {
-		var digits [24]byte
-		write(b, ", @txbound_deadline=@@timestamp+")
-		b.Write(strconv.AppendFloat(digits[:0], (left + 100*time.Microsecond).Seconds(), 'f', 6, 64))
+		b = append(b, ", @txbound_deadline=@@timestamp+"...)
+		b = strconv.AppendFloat(b, (left + 100*time.Microsecond).Seconds(), 'f', 6, 64)
 	}
+	return b
 }
 
-// limitSQL renews the limits of a transaction's statements.
-func (sv *server) limitSQL(left time.Duration) string {
-	var b strings.Builder
-	sv.assignWaits(&b, left)
-	return "SET" + strings.TrimPrefix(b.String(), ",")
+// renewSQL renews the limits of a transaction's statements.
+func (sv *server) renewSQL(left time.Duration) string {
+	return "SET" + string(sv.appendWaits(nil, left)[len(","):])
 }
 
-// beginSQL starts tx and sets its limits, in one statement.
-func (sv *server) beginSQL(tx engine.Tx, deadline, now time.Time) string {
-	var b strings.Builder
-	b.Grow(512)
-	write(&b, when(sv.mariadb, "BEGIN NOT ATOMIC "), "SET ", sv.begin)
-	sv.assignWaits(&b, deadline.Sub(now))
-	assign(&b, sv.backstops, tx.Deadline.Sub(now)+tx.Grace)
-
-	level := when(tx.Isolation != sql.LevelDefault, tx.Isolation.String())
-	if sv.mariadb {
-		write(&b, when(level != "", "; SET TRANSACTION ISOLATION LEVEL "), level, "; START TRANSACTION", when(tx.ReadOnly, " READ ONLY"), "; END")
-	} else {
-		write(&b, characteristics(tx, strings.ReplaceAll(level, " ", "-"), "ON"))
-	}
-	return b.String()
+// settingsSQL gives the session the limits and the isolation level of tx.
+func (sv *server) settingsSQL(tx engine.Tx, deadline, now time.Time) string {
+	b := append(make([]byte, 0, 512), sv.begin...)
+	b = sv.appendWaits(b, deadline.Sub(now))
+	b = appendLimits(b, sv.backstops, tx.Deadline.Sub(now)+tx.Grace)
+	return string(b) + sv.assignIsolation(tx, strings.ReplaceAll(tx.Isolation.String(), " ", "-"))
 }
 
-// The ways to end a transaction, whatever completion_type says.
-const (
-	commit   = "COMMIT AND NO CHAIN NO RELEASE"
-	rollback = "ROLLBACK AND NO CHAIN NO RELEASE"
-)
-
-// endSQL ends tx with verb and restores the session. MySQL needs a second
-// statement for that, to be sent only if the first succeeds, because turning
-// autocommit on commits.
-func (sv *server) endSQL(verb string, tx engine.Tx) (end, restore string) {
-	if sv.mariadb {
-		return "BEGIN NOT ATOMIC " + verb + "; " + sv.restore + "; END", ""
-	}
-	return verb, sv.restore + characteristics(tx, sv.variables["transaction_isolation"], sv.variables["transaction_read_only"])
+// restoreSQL undoes settingsSQL. It turns autocommit on, which would commit a
+// transaction that is still open.
+func (sv *server) restoreSQL(tx engine.Tx) string {
+	return sv.restore + sv.assignIsolation(tx, sv.variables[sv.isolation])
 }
 
-// characteristics assigns those of MySQL's transaction variables that tx sets.
-func characteristics(tx engine.Tx, isolation, readOnly string) (text string) {
-	if tx.Isolation != sql.LevelDefault {
-		text += ", transaction_isolation='" + isolation + "'"
+func (sv *server) assignIsolation(tx engine.Tx, level string) string {
+	if tx.Isolation == sql.LevelDefault {
+		return ""
 	}
-	if tx.ReadOnly {
-		text += ", transaction_read_only=" + readOnly
-	}
-	return text
-}
-
-func when(wanted bool, text string) string {
-	if wanted {
-		return text
-	}
-	return ""
+	return ", " + sv.isolation + "='" + level + "'"
 }

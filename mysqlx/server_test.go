@@ -83,13 +83,14 @@ func TestSettingTheSessionsClockDoesNotShortenTheBudget(t *testing.T) {
 	})
 }
 
-func TestOnceFailsIfItsCallbackMovesToAnotherKeyTable(t *testing.T) {
+func TestOnceKeepsItsKeyTableIfItsCallbackMovesToAnother(t *testing.T) {
 	onBothServers(t, func(t *testing.T, f *fixture) {
 		require.NoError(t, f.CreateKeyTable(t.Context()))
 		other := testsupport.Fresh(t, f.server.Kind)
 		other.Exec(t, mysqlx.KeyTableSQL)
 		_, err := txn.Once(t.Context(), f, long, "k", func(ctx context.Context) (int, error) { return 7, f.exec(ctx, "USE "+other.Name) })
-		require.ErrorContains(t, err, "undo USE")
-		assert.Zero(t, f.server.Int(t, "SELECT COUNT(*) FROM txbound_keys"))
+		require.NoError(t, err)
+		assert.Equal(t, 1, f.server.Int(t, "SELECT COUNT(*) FROM txbound_keys WHERE result = '7'"))
+		assert.Zero(t, other.Int(t, "SELECT COUNT(*) FROM txbound_keys"))
 	})
 }

@@ -2,122 +2,116 @@ package mysqlx
 
 import (
 	"context"
-	"crypto/rand"
 	"database/sql/driver"
 	"errors"
-	"fmt"
-	"io"
-	"strings"
+	"time"
 
-	"github.com/hashicorp/golang-lru/v2/simplelru"
-
+	"github.com/txbound/txbound/internal/sqlguard"
 	"github.com/txbound/txbound/internal/sqlscan"
 )
-
-// driverConn is all that the driver's connection offers database/sql.
-type driverConn interface {
-	driver.Conn
-	driver.ConnBeginTx
-	driver.ConnPrepareContext
-	driver.ExecerContext
-	driver.QueryerContext
-	driver.NamedValueChecker
-	driver.Pinger
-	driver.SessionResetter
-	driver.Validator
-}
 
 // A session is a physical connection. To database/sql it is the driver's own.
 type session struct {
 	driverConn
-	server   server
-	dialect  sqlscan.Dialect
-	misread  bool // quotes may end elsewhere than the scanner thinks
-	prepared *simplelru.LRU[preparedKey, kept]
-
-	// What statements have outdated since the last catchUp.
-	stalePrepared, staleMode bool
-
-	killer *killer
-	token  string // the named lock by which KILL finds this connection
+	pool   *pool
+	target target // how KILL finds it
 
 	life context.Context // the driver closes the connection when this ends
 	end  context.CancelFunc
+
+	server *server
+	mode   mode
+	stale  bool // a statement may have outdated server and mode
+
+	database  string                            // the current one; empty until it has been asked for
+	prepared  map[*sqlguard.Prepared]driverStmt // the statements that the user has prepared
+	saved     map[string]string                 // for a user variable, the one that holds its original value
+	poolLocks bool                              // work done directly on the pool may hold named locks
+
+	lastUsed   time.Time
+	generation int64 // the pool's, when the session last went back to it
 }
 
-// A connector makes sessions.
-type connector struct {
-	driver.Connector
-	killer *killer
+// IsValid tells database/sql whether to keep a session that has come back.
+func (s *session) IsValid() bool {
+	s.generation = s.pool.generation.Load()
+	return s.life.Err() == nil && s.driverConn.IsValid()
 }
 
-func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
-	raw, err := c.Connector.Connect(ctx)
-	if err != nil {
+// ResetSession tells database/sql whether it may lend an idle session.
+func (s *session) ResetSession(ctx context.Context) error {
+	if s.generation != s.pool.generation.Load() {
+		return driver.ErrBadConn
+	}
+	return s.driverConn.ResetSession(ctx)
+}
+
+func (s *session) Ping(ctx context.Context) error { return s.used(s.driverConn.Ping(ctx)) }
+
+// LastUsed implements engine.Conn.
+func (s *session) LastUsed() time.Time { return s.lastUsed }
+
+// used takes note of how a round trip went, and returns its error.
+func (s *session) used(err error) error {
+	switch {
+	case err == nil:
+		s.lastUsed = time.Now()
+	case s.life.Err() != nil && errors.Is(err, context.Canceled):
+		return errEnded // it was not the caller who cancelled
+	case isLost(err):
+		s.end()
+	}
+	return err
+}
+
+// The rest is for statements that run directly on the pool. Only database/sql
+// calls these methods: a unit calls those of driverConn.
+
+// noteDirect forgets what query may outdate. Its changes to the session stay, as
+// they do on the plain driver.
+func (s *session) noteDirect(query string) {
+	info, err := s.mode.Scan(query)
+	if unread := err != nil || info.Opaque; unread || info.Session {
+		s.stale, s.database, s.saved = true, "", nil
+	} else if names, ok := s.mode.AssignedVariables(query, info); len(names) > 0 || !ok {
+		s.saved = nil
+	}
+	s.poolLocks = s.poolLocks || info.Opaque || sqlscan.Mentions(query, "get_lock")
+}
+
+func (s *session) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
+	s.noteDirect(query)
+	result, err := s.driverConn.ExecContext(ctx, query, args)
+	return result, s.used(err)
+}
+
+func (s *session) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
+	s.noteDirect(query)
+	rows, err := s.driverConn.QueryContext(ctx, query, args)
+	return rows, s.used(err)
+}
+
+func (s *session) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {
+	stmt, err := s.prepare(ctx, query)
+	if err = s.used(err); err != nil {
 		return nil, err
 	}
-	inner, ok := raw.(driverConn)
-	if !ok {
-		_ = raw.Close()
-		return nil, fmt.Errorf("mysqlx: the connector's %T lacks methods of go-sql-driver/mysql's connection", raw)
-	}
-	s := &session{driverConn: inner, killer: c.killer, token: "txbound_" + rand.Text()}
-	s.life, s.end = context.WithCancel(context.Background())
-	if err = s.inspect(ctx); err == nil {
-		s.prepared, err = simplelru.NewLRU(s.server.preparedShare(), func(_ preparedKey, stmt kept) { _ = stmt.Close() })
-	}
-	if err == nil && s.killer != nil {
-		err = s.lock(ctx)
-		s.killer.warm(ctx)
-	}
-	if err != nil {
-		_ = inner.Close()
-		return nil, fmt.Errorf("mysqlx: setting up a connection: %w", err)
-	}
-	return s, nil
+	return directStmt{stmt, s, query}, nil
 }
 
-// lock takes the session's named lock. Each transaction takes it again if it
-// has been released, as by RELEASE_ALL_LOCKS.
-func (s *session) lock(ctx context.Context) error {
-	take := fmt.Sprintf("IFNULL(IS_USED_LOCK('%s'), GET_LOCK('%[1]s', 0))", s.token)
-	s.server.begin += ", @txbound_lock=" + take
-	s.server.restore += ", @txbound_lock=NULL"
-	_, err := s.driverConn.ExecContext(ctx, "DO "+take, nil)
-	if number(err) != 0 {
-		return fmt.Errorf("taking the named lock that KILL needs (if the server has none, use WithoutKill): %w", err)
-	}
-	return err
+// A directStmt was prepared on the pool, and may run at any time afterwards.
+type directStmt struct {
+	driverStmt
+	session *session
+	query   string
 }
 
-// IsValid tells database/sql to discard a session that was ended.
-func (s *session) IsValid() bool { return s.life.Err() == nil && s.driverConn.IsValid() }
-
-var errEnded = errors.New("mysqlx: the connection was closed because the server did not answer in time")
-
-// explain keeps the end of the session's life from passing for a cancellation
-// by the caller.
-func (s *session) explain(err error) error {
-	if err != nil && s.life.Err() != nil && errors.Is(err, context.Canceled) {
-		return errEnded
-	}
-	return err
+func (d directStmt) ExecContext(ctx context.Context, args []driver.NamedValue) (driver.Result, error) {
+	d.session.noteDirect(d.query)
+	return d.driverStmt.ExecContext(ctx, args)
 }
 
-// show returns the rows of a SHOW statement, by lower-case name.
-func (s *session) show(ctx context.Context, query string) (map[string]string, error) {
-	rows, err := s.driverConn.QueryContext(ctx, query, nil)
-	if err != nil {
-		return nil, s.explain(err)
-	}
-	defer func() { _ = rows.Close() }()
-	values := make(map[string]string)
-	for row := make([]driver.Value, 2); ; {
-		if err := rows.Next(row); errors.Is(err, io.EOF) {
-			return values, nil
-		} else if err != nil {
-			return nil, s.explain(err)
-		}
-		values[strings.ToLower(fmt.Sprintf("%s", row[0]))] = fmt.Sprintf("%s", row[1])
-	}
+func (d directStmt) QueryContext(ctx context.Context, args []driver.NamedValue) (driver.Rows, error) {
+	d.session.noteDirect(d.query)
+	return d.driverStmt.QueryContext(ctx, args)
 }

@@ -82,9 +82,9 @@ const (
 func (s *scanner) effect(first []byte) effect {
 	switch string(first) {
 	case "SAVEPOINT", "RELEASE", "ROLLBACK", "SHOW", "EXPLAIN", "DESCRIBE", "DESC", "HELP",
-		"PREPARE", "DEALLOCATE", "GET", "SIGNAL":
+		"GET", "SIGNAL":
 		return harmless
-	case "USE":
+	case "USE", "PREPARE", "DEALLOCATE":
 		return changesSession
 	case "ALTER", "RENAME", "TRUNCATE", "IMPORT", "GRANT", "REVOKE", "INSTALL", "UNINSTALL",
 		"CACHE", "CHECK", "FLUSH", "OPTIMIZE", "REPAIR", "BACKUP", "SHUTDOWN",
@@ -94,7 +94,7 @@ func (s *scanner) effect(first []byte) effect {
 		return s.effectOfCreate()
 	case "DROP":
 		if s.tok.is("TEMPORARY") || s.tok.is("PREPARE") { // DROP PREPARE is DEALLOCATE PREPARE
-			return harmless
+			return changesSession
 		}
 		return commits
 	case "ANALYZE":

@@ -52,7 +52,8 @@ func (s *scanner) target(global, prefix bool) error {
 		s.info.Session, s.info.Mode = true, true
 		return nil
 	case s.tok.is("TRANSACTION"), s.tok.is("ISOLATION"), s.tok.is("READ"):
-		return nil // the characteristics of later transactions
+		s.info.Session = true // the characteristics of later transactions
+		return nil
 	}
 	if global {
 		s.info.Opaque = true

@@ -56,8 +56,8 @@ type Info struct {
 	// HidesErrors is set for MariaDB's DO, which reports success even after a
 	// deadlock has rolled the transaction back.
 	HidesErrors bool
-	// Session is set on MySQL when a statement may change what a prepared one
-	// means: USE, SET of a system variable, or CREATE TEMPORARY TABLE.
+	// Session is set on MySQL when a statement leaves a change in the session: USE,
+	// SET of a system variable, PREPARE, or making or dropping a temporary table.
 	Session bool
 	// Mode is set, with Session, when it may also change how text or time is read:
 	// SET of sql_mode, a character set, the connection's collation or timestamp.
