@@ -41,7 +41,7 @@ const (
 
 var (
 	autoShapes = []shape{autoExec, autoScan, autoSQLExec, autoSQLScan}
-	shapes     = append([]shape{plain, nested, retried, queued, batched, copied, once}, autoShapes...)
+	shapes     = append([]shape{plain, nested, retried, queued, batched, copied, once, marked, pinned}, autoShapes...)
 )
 
 func (s shape) autocommits() bool { return s == pinned || slices.Contains(autoShapes, s) }
@@ -140,6 +140,10 @@ func newShape(r *rand.Rand) shape {
 		return copied
 	case n < 37:
 		return autoShapes[n%len(autoShapes)]
+	case n < 41:
+		return marked
+	case n < 43:
+		return pinned
 	case n < 71:
 		return queued
 	}
