@@ -46,4 +46,16 @@ mutate 'the check before COMMIT' txn/engine/end.go 'func (u *Unit) markReturned(
 	'u.stopIfExpired(time.Now())' '' 'COMMIT after the stop' "$@"
 mutate 'the failing of a unit by its statement' txn/engine/statement.go 'func (st *Statement) end(' \
 	'u.fail(fault, ignored(err))' '_ = fault' 'COMMIT after a failure' "$@"
+
+# These need only one server.
+mutate 'the reset of a PostgreSQL session' pgx/session.go 'func (c *conn) Release(' \
+	'if kept = reuse && c.Idle() && c.resetSession(); !kept {' 'if kept = reuse && c.Idle(); !kept {' 'session left changed' -run Torture/postgres18 "$@"
+mutate 'the closing of a changed MySQL session' mysqlx/changes.go 'func (c *conn) cleanUp(' \
+	'if ch.permanent {' 'if false {' 'session left changed' -run Torture/mariadb "$@"
+mutate 'the restoring of MySQL user variables' mysqlx/changes.go 'func (c *conn) undo(' \
+	'for _, name := range ch.variables {' 'for _, name := range ch.variables[:0] {' 'session left changed' -run Torture/mariadb "$@"
+mutate 'the session of a sql.Conn' txn/engine/session.go 'func (e *Engine) giveBack(' \
+	'if s := e.session; s != nil {' 'if s := e.session; false {' 'pinned session swapped' -run Torture/mariadb "$@"
+mutate 'the class of a lost connection' txn/engine/attempt.go 'func (a *attempt) diagnose(' \
+	'err = unavailable(err)' '' 'error of the wrong class' -run Torture/mariadb "$@"
 exit $status
