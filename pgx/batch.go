@@ -1,6 +1,7 @@
 package pgxtx
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -39,10 +40,10 @@ func (db *DB) SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults {
 			r.bare.QueuedQueries[i] = &bare[i]
 		}
 		// The limit restarts for each query, so it takes a cancel to end them all.
-		err := c.precede(st.Context(), st.Deadline())
+		err := c.sendAhead(st.Context(), st.Deadline())
 		if err == nil && c.config.DefaultQueryExecMode == pgx.QueryExecModeExec {
-			// In this mode pgx writes a batch past the wire, so nothing can ride with it.
-			err = c.arrive(st.Context(), nil)
+			// In this mode pgx writes a batch past the wire, so the prelude goes alone.
+			_, err = c.collectPrelude(st.Context(), nil)
 		}
 		if err != nil {
 			return err
@@ -162,13 +163,7 @@ func (b *batch) Close() error {
 // Tx is nil: a batch cannot begin a transaction inside a unit.
 func (*batch) Tx() pgx.Tx { return nil }
 
-// batchCloser is the engine's way to close a batch.
+// A batchCloser closes a batch for the engine, without running its callbacks.
 type batchCloser batch
 
-func (c *batchCloser) Close() error {
-	err := (*batch)(c).closeLast()
-	if closeErr := c.inner.Close(); err == nil {
-		err = closeErr
-	}
-	return err
-}
+func (c *batchCloser) Close() error { return cmp.Or((*batch)(c).closeLast(), c.inner.Close()) }

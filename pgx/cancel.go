@@ -55,8 +55,7 @@ func (c *conn) requestCancel(ctx context.Context) (wantsCertificate bool, err er
 		return false, fmt.Errorf("connecting for a cancel request: %w", err)
 	}
 	defer func() { _ = socket.Close() }()
-	spare := context.AfterFunc(ctx, func() { _ = socket.Close() })
-	defer spare()
+	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
 
 	config := c.tlsConfig(info)
 	if config != nil && config.Certificates == nil && config.GetClientCertificate == nil {
@@ -73,7 +72,7 @@ func (c *conn) requestCancel(ctx context.Context) (wantsCertificate bool, err er
 	if _, err = line.Write(request); err == nil {
 		_, err = io.Copy(io.Discard, line)
 	}
-	// The server may skip TLS's farewell.
+	// The server may close without ending TLS first.
 	if err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
 		return wantsCertificate, fmt.Errorf("%w: %w", engine.ErrCancelInDoubt, err)
 	}

@@ -28,44 +28,51 @@ type conn struct {
 	socket *socket // nil if the dialer hides it
 
 	server      *server // nil until the first statement
-	flight      flight
+	prelude     prelude
 	queue       queue
 	prepared    prepared
-	spoiled     bool // it must not serve another unit
+	state       txState
+	unfit       bool // it must not serve another unit
 	lastUsed    time.Time
 	lateCancels atomic.Bool // its pooler acknowledges a cancel request before delivering it
 
 	std     *stdlib.Conn    // nil while it is in the pool
 	residue sqlscan.Residue // what has been left in the session since it was acquired
-	held    bool            // an empty transaction is open; see holdMessages
-
-	lease
+	transaction
 }
 
-// A lease is the part of a conn that each transaction starts afresh.
-type lease struct {
-	tx        engine.Tx
-	begun     bool      // the server has run BEGIN
-	dirty     bool      // a flight has gone out since the server last told one that it was idle
-	beganAt   time.Time // no later than the server's transaction_timestamp()
-	toRelease string    // a savepoint, with the next flight
-	riding    bool      // the flight is with the wire
+// A txState is what we know of the server's transaction. Sending anything moves it
+// to at least txSent, and only the server's word that it is idle moves it back.
+type txState uint8
 
+const (
+	txNone txState = iota
+	txHeld         // an empty one keeps a pooler from lending the session; see holdMessages
+	txSent         // BEGIN may have run
+	txOpen         // BEGIN has run
+)
+
+// A transaction is the part of a conn that Begin starts afresh.
+type transaction struct {
+	tx                        engine.Tx
+	beganAt                   time.Time    // no later than the server's transaction_timestamp()
+	toRelease                 string       // a savepoint to release with the next prelude
+	statements                int          // how many have been scanned
+	first                     sqlscan.Info // of the first
 	access                    sqlscan.Access
-	scanned, firstIsPlain     bool // of the transaction's statements
 	statementLimit, lockLimit engine.Stamp
 }
 
 func connOf(st *engine.Statement) *conn { return st.Conn().(*conn) }
 
-// ready returns st's connection, set for pgx to send sql on it.
-func ready(st *engine.Statement, sql string) (*conn, error) {
+// connFor returns st's connection, set for pgx to send sql on it.
+func connFor(st *engine.Statement, sql string) (*conn, error) {
 	c := connOf(st)
 	info, err := c.scan(sql)
 	if err != nil {
 		return nil, err
 	}
-	if err := c.precede(st.Context(), st.Deadline()); err != nil {
+	if err := c.sendAhead(st.Context(), st.Deadline()); err != nil {
 		return nil, err
 	}
 	if info.Plain {
@@ -80,8 +87,8 @@ func ready(st *engine.Statement, sql string) (*conn, error) {
 // and notes what the rest does to the session.
 func (c *conn) scan(sql string) (sqlscan.Info, error) {
 	info, err := sqlscan.Dialect{BackslashEscapes: c.pg.ParameterStatus("standard_conforming_strings") == "off"}.Scan(sql)
-	if !c.scanned {
-		c.scanned, c.firstIsPlain = true, info.Plain
+	if c.statements++; c.statements == 1 {
+		c.first = info
 	}
 	if c.tx.ReadOnly && info.Access == sqlscan.ToReadWrite {
 		return info, errors.New("a ReadOnly unit cannot make its transaction read-write: remove ReadOnly from its Spec")
@@ -91,15 +98,12 @@ func (c *conn) scan(sql string) (sqlscan.Info, error) {
 }
 
 func (c *conn) Finish(ctx context.Context, err error) error {
-	skipped := c.riding && c.wire.failed()
-	err = c.arrive(ctx, err)
-	if err != nil && c.leftNameWithPooler(err) {
-		c.spoiled = true
-	}
+	skipped, err := c.collectPrelude(ctx, err)
+	c.unfit = c.unfit || err != nil && c.leftNameWithPooler(err)
 	// The status is that of an earlier statement unless this one was answered in full.
-	if answered := !skipped && !c.pg.IsClosed() && !c.pg.IsBusy(); answered && c.begun && c.pg.TxStatus() == idle {
-		// The text showed nothing, so it came from a QueryRewriter or a name.
-		c.begun = false
+	if answered := !skipped && !c.pg.IsClosed() && !c.pg.IsBusy(); answered && c.state == txOpen && c.pg.TxStatus() == idle {
+		// The scanner saw no COMMIT, so a QueryRewriter or a statement's name hid it.
+		c.state = txSent
 		return fmt.Errorf("%w: a statement ended the transaction", txn.ErrPartialCommit)
 	}
 	return err
@@ -109,35 +113,29 @@ func (c *conn) Finish(ctx context.Context, err error) error {
 // statement that failed to prepare. PgBouncer would end the connection when pgx
 // next used that name.
 func (c *conn) leftNameWithPooler(err error) bool {
-	if c.server == nil || !c.server.pooled || c.config.DefaultQueryExecMode != pgx.QueryExecModeCacheStatement {
-		return false
-	}
-	return errors.As(err, new(*pgconn.PrepareError)) || errors.As(err, new(pgx.ErrPreprocessingBatch))
+	return c.server != nil && c.server.is(pooled) && c.config.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement &&
+		(errors.As(err, new(*pgconn.PrepareError)) || errors.As(err, new(pgx.ErrPreprocessingBatch)))
 }
 
 // The transaction statuses that the server reports.
-const (
-	idle                = 'I'
-	inTransaction       = 'T'
-	inFailedTransaction = 'E'
-)
+const idle, inTransaction, inFailedTransaction = 'I', 'T', 'E'
 
 func (c *conn) Flush(ctx context.Context, deadline time.Time) error {
 	if len(c.queue.writes) == 0 {
 		return nil
 	}
-	if err := c.plan(ctx, deadline, ""); err != nil {
+	if err := c.buildPrelude(ctx, deadline, ""); err != nil {
 		return err
 	}
-	return c.trip(ctx)
+	return c.roundTrip(ctx)
 }
 
 func (c *conn) Savepoint(ctx context.Context, deadline time.Time, name string) error {
-	if err := c.plan(ctx, deadline, ""); err != nil {
+	if err := c.buildPrelude(ctx, deadline, ""); err != nil {
 		return err
 	}
-	c.flight.command("SAVEPOINT ", name)
-	return c.trip(ctx)
+	c.prelude.command("SAVEPOINT ", name)
+	return c.roundTrip(ctx)
 }
 
 // ReleaseSavepoint need only remember the latest, which takes with it any inside it.
@@ -147,15 +145,15 @@ func (c *conn) RollbackTo(ctx context.Context, name string) error {
 	c.queue.clear()
 	c.forgetLimits()
 	c.toRelease = name
-	c.flight.command("ROLLBACK TO SAVEPOINT ", name)
-	return c.trip(ctx)
+	c.prelude.command("ROLLBACK TO SAVEPOINT ", name)
+	return c.roundTrip(ctx)
 }
 
-func (c *conn) Begin(tx engine.Tx) { c.lease = lease{tx: tx} }
+func (c *conn) Begin(tx engine.Tx) { c.transaction = transaction{tx: tx} }
 
 // ExecStatement implements sqlguard.Conn.
 func (c *conn) ExecStatement(st *engine.Statement, sql string, _ *sqlguard.Prepared, args []driver.NamedValue) (driver.Result, error) {
-	if _, err := ready(st, sql); err != nil {
+	if _, err := connFor(st, sql); err != nil {
 		return nil, err
 	}
 	return c.std.ExecContext(st.Context(), sql, args)
@@ -163,7 +161,7 @@ func (c *conn) ExecStatement(st *engine.Statement, sql string, _ *sqlguard.Prepa
 
 // QueryStatement implements sqlguard.Conn.
 func (c *conn) QueryStatement(st *engine.Statement, sql string, _ *sqlguard.Prepared, args []driver.NamedValue) (driver.Rows, error) {
-	if _, err := ready(st, sql); err != nil {
+	if _, err := connFor(st, sql); err != nil {
 		return nil, err
 	}
 	return c.std.QueryContext(st.Context(), sql, args)

@@ -19,7 +19,7 @@ func (db *DB) CopyFrom(ctx context.Context, table pgx.Identifier, columns []stri
 			return errors.New("pgxtx: the copy source is nil")
 		}
 		c := connOf(st)
-		if err := c.precede(st.Context(), st.Deadline()); err != nil {
+		if err := c.sendAhead(st.Context(), st.Deadline()); err != nil {
 			return err
 		}
 		n, err = c.pgx.CopyFrom(st.Context(), table, columns, &copySource{st: st, source: source})

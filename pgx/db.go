@@ -80,9 +80,16 @@ func OpenConfig(ctx context.Context, poolConfig *pgxpool.Config, cfg txn.Config)
 // Configure lets BEGIN, the limits and queued writes travel with the statement
 // that follows them. Without it they take round trips of their own; the
 // guarantees are the same. Call it last, before the pool is made: it wraps
-// ConnConfig.BuildFrontend and ShouldPing. The pool stays fit for any other use.
+// BeforeConnect and ShouldPing. The pool stays fit for any other use.
 func Configure(config *pgxpool.Config) {
-	config.ConnConfig.BuildFrontend = wired(config.ConnConfig.BuildFrontend)
+	before := config.BeforeConnect
+	config.BeforeConnect = func(ctx context.Context, own *pgx.ConnConfig) (err error) {
+		if before != nil {
+			err = before(ctx, own)
+		}
+		addWire(&own.Config)
+		return err
+	}
 	config.ShouldPing = unlessOurs(config.ShouldPing)
 }
 
@@ -154,7 +161,7 @@ func (db *DB) Exec(ctx context.Context, sql string, args ...any) (pgconn.Command
 		if db.holds(st, sql) {
 			return connOf(st).enqueue(st, sql, args)
 		}
-		c, err := ready(st, sql)
+		c, err := connFor(st, sql)
 		if err == nil {
 			tag, err = c.pgx.Exec(st.Context(), sql, args...)
 		}

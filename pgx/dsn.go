@@ -67,9 +67,9 @@ func parseDSN(text string) (*pgxpool.Config, error) {
 
 // A dsn is a connection string on its way to the form that pgx reads.
 type dsn struct {
-	text        string
-	isURL, jdbc bool
-	tlsKey      string // the parameter that asked for TLS, if it was not sslmode
+	text   string
+	scheme string // in lower case, or "" for keywords and values
+	tlsKey string // the parameter that asked for TLS, if it was not sslmode
 }
 
 func newDSN(text string) (*dsn, error) {
@@ -97,7 +97,7 @@ func newDSN(text string) (*dsn, error) {
 		return nil, errors.New("the URL has a line break inside it")
 	}
 	// In lower case, pgx would let ssl=true weaken sslmode=verify-full.
-	d := &dsn{text: "postgres://" + login + sslKey.ReplaceAllString(rest, "${1}SSL="), isURL: true, jdbc: scheme[1] != ""}
+	d := &dsn{text: "postgres://" + login + sslKey.ReplaceAllString(rest, "${1}SSL="), scheme: strings.ToLower(scheme[0])}
 	if driver := strings.ToLower(scheme[3]); strings.Contains(driver, "ssl") || strings.Contains(driver, "tls") {
 		d.set("SSL", "true")
 	}
@@ -106,7 +106,7 @@ func newDSN(text string) (*dsn, error) {
 
 // set adds a parameter, which overrides any earlier one.
 func (d *dsn) set(key, value string) {
-	if !d.isURL {
+	if d.scheme == "" {
 		d.text += " " + key + "='" + strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(value) + "'"
 		return
 	}
@@ -127,17 +127,10 @@ func (d *dsn) parse() (*pgxpool.Config, error) {
 	bad.ConnString = ""
 	reason := strings.TrimPrefix(bad.Error(), "cannot parse ``: ")
 	if strings.HasPrefix(reason, "failed to parse as") {
-		reason, _, _ = strings.Cut(reason, " (")
-		reason += ": check its quoting and escaping"
+		reason = "check its quoting and escaping"
 	}
-	return nil, fmt.Errorf("%s: %w", reason, hidden{bad})
+	return nil, pgconn.NewParseConfigError("the DSN", reason, nil)
 }
-
-// hidden keeps an error within reach of errors.As, and its text out of logs.
-type hidden struct{ error }
-
-func (hidden) Error() string   { return "the DSN is not valid" }
-func (h hidden) Unwrap() error { return h.error }
 
 // translate puts a parameter of another tool into pgx's words, and reports whether
 // it has. It refuses one that it can neither honour nor leave to the server.
@@ -188,7 +181,7 @@ func (d *dsn) setTLS(key, mode string, yes, no bool, config *pgx.ConnConfig) err
 		return fmt.Errorf("%s contradicts sslmode in the DSN", strings.ToLower(key))
 	case no:
 		mode = "disable"
-	case yes && d.jdbc: // there it also verifies
+	case yes && strings.HasPrefix(d.scheme, "jdbc:"): // there it also verifies
 		mode = "verify-full"
 	case yes, mode == "required":
 		mode = "require"

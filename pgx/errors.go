@@ -58,38 +58,24 @@ func (c *conn) Diagnose(err error) engine.Fault {
 // explainConnect marks a failure to connect that trying again will not cure.
 // pgx reports every address that it tried, each perhaps with TLS and without.
 func explainConnect(err error) error {
-	failed, ok := errors.AsType[*pgconn.ConnectError](err)
-	tlsRequired := true
-	if ok {
-		_, plain := countTLS(failed.Config)
-		tlsRequired = plain == 0
+	causes, plain, mistake := []error{err}, 0, false
+	if failed, ok := errors.AsType[*pgconn.ConnectError](err); ok {
+		_, plain = countTLS(failed.Config)
 	}
-	mistake := false
-	for _, cause := range attempts(err) {
-		if e, ok := errors.AsType[*pgconn.PgError](cause); ok {
-			if !isLoginMistake(e) {
-				return err // starting up, too many connections and the like
-			}
-			mistake = true
-		} else if tlsRequired && isTLSMistake(cause) {
-			mistake = true
+	if joined := interface{ Unwrap() []error }(nil); errors.As(err, &joined) {
+		causes = joined.Unwrap()
+	}
+	for _, cause := range causes {
+		e, fromServer := errors.AsType[*pgconn.PgError](cause)
+		if fromServer && !isLoginMistake(e) {
+			return err // starting up, too many connections and the like
 		}
+		mistake = mistake || fromServer || plain == 0 && isTLSMistake(cause)
 	}
 	if mistake {
 		return fmt.Errorf("%w: %w", txn.ErrConfig, err)
 	}
 	return err
-}
-
-// attempts returns the errors that are joined in err, or else err.
-func attempts(err error) []error {
-	if joined, ok := errors.AsType[interface {
-		error
-		Unwrap() []error
-	}](err); ok {
-		return joined.Unwrap()
-	}
-	return []error{err}
 }
 
 // poolerMistake matches PgBouncer's refusals, which share one code with its outages.

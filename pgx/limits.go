@@ -14,36 +14,36 @@ import (
 // forgetLimits follows anything that may have changed the settings.
 func (c *conn) forgetLimits() { c.statementLimit, c.lockLimit = engine.Stamp{}, engine.Stamp{} }
 
-// plan fills the flight with all that is owed to the server: BEGIN or RELEASE,
+// buildPrelude fills the prelude with what must go first: BEGIN or RELEASE,
 // the queued writes and, unless it is "", the setting that must hold for what
 // comes next.
-func (c *conn) plan(ctx context.Context, deadline time.Time, setting string) error {
-	if err := c.meet(ctx); err != nil {
+func (c *conn) buildPrelude(ctx context.Context, deadline time.Time, setting string) error {
+	if err := c.initSession(ctx); err != nil {
 		return err
 	}
 	queued := len(c.queue.writes) > 0
-	if queued && !c.begun && setting == lockTimeout {
+	if queued && c.state != txOpen && setting == lockTimeout {
 		if err := c.readClock(ctx); err != nil {
 			return err
 		}
 	}
 	now := time.Now()
 	if queued {
-		c.prepared.closeEvicted(&c.flight)
+		c.prepared.closeEvicted(&c.prelude)
 	}
-	if !c.begun {
-		c.planBegin(deadline, now)
+	if c.state != txOpen {
+		c.addBegin(deadline, now)
 	}
 	if queued || setting == statementTimeout {
 		c.renew(statementTimeout, &c.statementLimit, deadline, now)
 	}
 	if c.toRelease != "" {
-		c.flight.command("RELEASE SAVEPOINT ", c.toRelease)
+		c.prelude.command("RELEASE SAVEPOINT ", c.toRelease)
 		c.toRelease = ""
 	}
 	switch {
 	case queued:
-		c.planQueue(deadline, setting)
+		c.addQueue(deadline, setting)
 	case setting == lockTimeout:
 		c.renew(lockTimeout, &c.lockLimit, deadline, now)
 	}
@@ -52,13 +52,13 @@ func (c *conn) plan(ctx context.Context, deadline time.Time, setting string) err
 
 func (c *conn) renew(setting string, last *engine.Stamp, deadline, now time.Time) {
 	if !last.Fresh(deadline, now, engine.MaxLimitAge) {
-		c.flight.set(setting, c.server.limit(setting, deadline.Sub(now)))
+		c.prelude.set(setting, c.server.limit(setting, deadline.Sub(now)))
 		*last = engine.Stamp{Deadline: deadline, At: now}
 	}
 }
 
-// planBegin adds BEGIN and the backstops.
-func (c *conn) planBegin(deadline, now time.Time) {
+// addBegin adds BEGIN and the backstops.
+func (c *conn) addBegin(deadline, now time.Time) {
 	var isolation, level, access string
 	if c.tx.Isolation != sql.LevelDefault {
 		isolation, level = " ISOLATION LEVEL ", c.tx.Isolation.String()
@@ -67,21 +67,21 @@ func (c *conn) planBegin(deadline, now time.Time) {
 		access = " READ ONLY"
 	}
 	c.beganAt = now
-	if c.held {
-		c.flight.command("ROLLBACK")
+	if c.state == txHeld {
+		c.prelude.command("ROLLBACK")
 	}
-	c.flight.command("BEGIN", isolation, level, access)
-	c.flight.steps[len(c.flight.steps)-1] = stepBegin
+	c.prelude.command("BEGIN", isolation, level, access)
+	c.prelude.steps[len(c.prelude.steps)-1] = stepBegin
 
 	s, left := c.server, c.tx.Deadline.Sub(now)
 	// One prepared SELECT costs the server half as much as the SETs. It takes the
 	// snapshot, so it may go only ahead of a statement that would do that anyway.
-	if c.prepared.allLimits != nil && c.firstIsPlain && !s.deferrable && s.limits[txTimeout] == 0 {
+	if c.prepared.allLimits != nil && c.first.Plain && !s.is(deferrable) && s.limits[txTimeout] == 0 {
 		values := append(make([]int64, 0, 5), s.limit(statementTimeout, deadline.Sub(now)), s.limit(lockTimeout, left))
 		for _, setting := range s.backstops {
 			values = append(values, s.limit(setting, left+c.tx.Grace))
 		}
-		c.flight.call(stepCommand, c.prepared.allLimits, values...)
+		c.prelude.call(stepCommand, c.prepared.allLimits, values...)
 		c.statementLimit, c.lockLimit = engine.Stamp{Deadline: deadline, At: now}, engine.Stamp{Deadline: c.tx.Deadline, At: now}
 		return
 	}
@@ -91,9 +91,9 @@ func (c *conn) planBegin(deadline, now time.Time) {
 			continue
 		}
 		if setting == txTimeout && own > 0 {
-			c.flight.set(setting, 0) // its timer, once running, ignores any other change
+			c.prelude.set(setting, 0) // its timer, once running, ignores any other change
 		}
-		c.flight.set(setting, limit)
+		c.prelude.set(setting, limit)
 	}
 }
 
@@ -118,13 +118,13 @@ $2::int8 - `+clockSQL+`, %d), 0), -1)::text, true) IS NULL`,
 		setting, s.ceiling(setting))
 }
 
-// planRemainder has the server work out a setting for itself. The 2 ms cover the
+// addRemainder has the server work out a setting for itself. The 2 ms cover the
 // rounding here and there.
-func (c *conn) planRemainder(setting string, deadline time.Time) {
+func (c *conn) addRemainder(setting string, deadline time.Time) {
 	latest := int64(math.MaxInt64)
-	if setting == lockTimeout && !c.begun {
+	if setting == lockTimeout && c.state != txOpen {
 		// BEGIN travels with COMMIT, so time since BEGIN says nothing of a delay on the way.
 		latest = c.server.clock.between(deadline, deadline.Add(c.tx.Grace))
 	}
-	c.flight.call(stepRemainder, c.prepared.remainders[setting], deadline.Sub(c.beganAt).Milliseconds()+2, latest)
+	c.prelude.call(stepRemainder, c.prepared.remainders[setting], deadline.Sub(c.beganAt).Milliseconds()+2, latest)
 }

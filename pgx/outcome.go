@@ -15,24 +15,24 @@ import (
 
 func (c *conn) Rollback(ctx context.Context) error {
 	c.queue.clear()
-	if !c.dirty {
+	if c.state < txSent {
 		return nil
 	}
-	c.flight.command("ROLLBACK")
+	c.prelude.command("ROLLBACK")
 	// A function may have taken a lock that the scanner cannot see, and the
 	// statement that was to free it has been refused.
-	if !c.tx.Pinned && !c.server.keepsLocks {
-		c.flight.command(unlockSQL)
+	if !c.tx.Pinned && !c.server.is(keepsLocks) {
+		c.prelude.command(unlockSQL)
 	}
 	_, err := c.exchange(ctx, c.mustHold())
 	if err != nil {
 		c.residue = max(c.residue, sqlscan.Locks)
 	}
-	return c.land(err)
+	return c.finishPrelude(err)
 }
 
 func (c *conn) Commit(ctx context.Context) (known bool, err error) {
-	if !c.begun && len(c.queue.writes) == 0 {
+	if c.state != txOpen && len(c.queue.writes) == 0 {
 		return true, nil
 	}
 	if c.pg.IsClosed() {
@@ -40,22 +40,22 @@ func (c *conn) Commit(ctx context.Context) (known bool, err error) {
 	}
 	// statement_timeout does not cover commit-time work, but a deferred
 	// constraint's wait for a lock obeys lock_timeout.
-	if err := c.plan(ctx, c.tx.Deadline, lockTimeout); err != nil {
+	if err := c.buildPrelude(ctx, c.tx.Deadline, lockTimeout); err != nil {
 		return true, err
 	}
-	if c.server.muted { // only a warning tells that the commit is not replicated
-		c.flight.command("SET LOCAL client_min_messages = warning")
+	if c.server.is(muted) { // only a warning tells that the commit is not replicated
+		c.prelude.command("SET LOCAL client_min_messages = warning")
 	}
-	c.flight.command("COMMIT")
+	c.prelude.command("COMMIT")
 	r, err := c.exchange(ctx, c.mustHold())
 
 	switch {
-	case r.unreplicated:
+	case r.progress == unreplicated:
 		err = errors.New("the wait for a synchronous standby was cancelled")
-	case r.tag == "COMMIT":
+	case r.progress == committed:
 		// A cancel can follow the tag with an error, but the tag is the truth.
 		known, err = true, nil
-	case r.tag == "ROLLBACK" && err == nil:
+	case r.progress == rolledBack && err == nil:
 		known, err = true, pgx.ErrTxCommitRollback
 	case err == nil:
 		err = errors.New("COMMIT was answered with neither its tag nor an error")
@@ -64,9 +64,9 @@ func (c *conn) Commit(ctx context.Context) (known bool, err error) {
 		known = r.status == inFailedTransaction || refusesCommit(err)
 	case endsSession(err):
 		// Past the deadline this would race with our giving up, for the same cause.
-		known = !r.started && time.Now().Before(c.tx.Deadline)
+		known = r.progress < parsed && time.Now().Before(c.tx.Deadline)
 	}
-	if blamed := c.land(err); known {
+	if blamed := c.finishPrelude(err); known {
 		err = blamed
 	}
 	return known, err

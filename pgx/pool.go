@@ -25,27 +25,29 @@ type pool struct {
 	// pgx's interface and database/sql's on the same one.
 	connector driver.Connector
 
-	hooked   bool        // a hook of the pool may set sessions up
-	sweeper  *sweeper    // nil if the pool has a ShouldPing
+	traits   trait // customized, if a hook of the pool may set sessions up
+	config   *pgxpool.Config
 	writable atomic.Bool // it has reached a server that takes writes
+
+	mu    sync.Mutex // held during a sweep
+	swept time.Time
 }
 
-// connKey is where a physical connection's conn is kept in its custom data.
-const connKey = "txbound"
+// These are where a physical connection's conn and wire are kept in its custom data.
+const connKey, wireKey = "txbound", "txbound.wire"
 
 func newPool(db *DB) *pool {
 	config := db.pool.Config()
-	p := &pool{keys: keys{db}, pool: db.pool, connector: stdlib.GetPoolConnector(db.pool)}
+	p := &pool{keys: keys{db}, pool: db.pool, config: config, connector: stdlib.GetPoolConnector(db.pool)}
 	//nolint:staticcheck // pools still use BeforeAcquire
-	p.hooked = config.AfterConnect != nil || config.ConnConfig.AfterConnect != nil || config.PrepareConn != nil || config.BeforeAcquire != nil
-	if config.ShouldPing == nil {
-		p.sweeper = &sweeper{maxIdle: config.MaxConnIdleTime}
+	if config.AfterConnect != nil || config.ConnConfig.AfterConnect != nil || config.PrepareConn != nil || config.BeforeAcquire != nil {
+		p.traits = customized
 	}
 	return p
 }
 
 func (p *pool) Acquire(ctx context.Context) (engine.Conn, error) {
-	if p.sweeper != nil {
+	if p.config.ShouldPing == nil {
 		p.sweep(ctx)
 	} else {
 		ctx = context.WithValue(ctx, noPing{}, noPing{})
@@ -60,28 +62,27 @@ func (p *pool) Acquire(ctx context.Context) (engine.Conn, error) {
 			_ = lent.Close()
 			return nil, fmt.Errorf("%w: pgx's stdlib returned a %T", txn.ErrConfig, lent)
 		}
-		c := p.adopt(std.Conn(), time.Now)
+		c := p.adopt(std.Conn(), time.Now())
 		c.std = std
-		switch c.socket.peek() {
-		case endOfFile:
-			c.Release(false)
-			continue
-		case someBytes:
+		unread := c.socket.peek()
+		if unread == someBytes {
 			c.lastUsed = time.Time{} // so that the engine pings it
-		case nothing:
 		}
-		return c, nil
+		if unread != endOfFile {
+			return c, nil
+		}
+		c.Release(false)
 	}
 }
 
 // adopt returns the conn of a connection that the caller holds. For one that is
 // new to us and has no wire, lastUsed says when it is known to have worked.
-func (p *pool) adopt(native *pgx.Conn, lastUsed func() time.Time) *conn {
+func (p *pool) adopt(native *pgx.Conn, lastUsed time.Time) *conn {
 	pg := native.PgConn()
 	c, ok := pg.CustomData()[connKey].(*conn)
 	if !ok {
-		c = &conn{pgx: native, pg: pg, config: native.Config(), wire: wireOf(pg), socket: socketOf(pg.Conn()), lastUsed: lastUsed()}
-		if c.wire != nil {
+		c = &conn{pgx: native, pg: pg, config: native.Config(), socket: socketOf(pg.Conn()), lastUsed: lastUsed}
+		if c.wire, _ = pg.CustomData()[wireKey].(*wire); c.wire != nil {
 			c.wire.socket, c.lastUsed = c.socket, c.wire.born
 		}
 		pg.CustomData()[connKey] = c
@@ -104,39 +105,27 @@ type noPing struct{}
 // unlessOurs wraps a pool's ShouldPing, which may be nil.
 func unlessOurs(should func(context.Context, pgxpool.ShouldPingParams) bool) func(context.Context, pgxpool.ShouldPingParams) bool {
 	return func(ctx context.Context, params pgxpool.ShouldPingParams) bool {
-		switch {
-		case ctx.Value(noPing{}) != nil:
+		if ctx.Value(noPing{}) != nil {
 			return false
-		case should != nil:
-			return should(ctx, params)
 		}
-		return params.IdleDuration > poolPingsAfter
+		return should == nil && params.IdleDuration > poolPingsAfter || should != nil && should(ctx, params)
 	}
 }
 
-// A sweeper keeps that ping from coming due on any other pool.
-type sweeper struct {
-	maxIdle time.Duration
-
-	mu   sync.Mutex
-	last time.Time
-}
-
-// sweep takes the idle connections and gives them back, about once a second, which
-// restarts their idle time. So it also does what pgxpool would have done by that
-// time: it drops those that are closed or have been unused for too long.
+// sweep keeps that ping from coming due on any other pool. About once a second it
+// takes the idle connections and gives them back, which restarts their idle time. So
+// it also drops, as pgxpool would have, those that are closed or long unused.
 func (p *pool) sweep(ctx context.Context) {
-	s := p.sweeper
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if time.Since(s.last) < poolPingsAfter*8/10 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	previous := p.swept
+	if time.Since(previous) < poolPingsAfter*8/10 {
 		return
 	}
-	previous := s.last
-	s.last = time.Now()
+	p.swept = time.Now()
 	for _, idle := range p.pool.AcquireAllIdle(ctx) {
-		c := p.adopt(idle.Conn(), func() time.Time { return previous })
-		if c.socket.peek() == endOfFile || !c.lastUsed.IsZero() && time.Since(c.lastUsed) > s.maxIdle {
+		c := p.adopt(idle.Conn(), previous)
+		if c.socket.peek() == endOfFile || !c.lastUsed.IsZero() && time.Since(c.lastUsed) > p.config.MaxConnIdleTime {
 			c.close()
 		}
 		idle.Release()

@@ -17,20 +17,15 @@ const maxPrepared = 512
 // prepared holds the descriptions of our own statements and of queued writes,
 // since pgx keeps its cache to itself.
 type prepared struct {
-	// Whether they are prepared on the server, by name. That takes pgx's
-	// statement-cache mode, a server that stays the same, and a wire to see
-	// DEALLOCATE ALL go by.
-	named bool
-
 	remainders map[string]*pgconn.StatementDescription // by setting; nil until they are ready
-	allLimits  *pgconn.StatementDescription            // nil unless named
+	allLimits  *pgconn.StatementDescription            // nil unless they are prepared by name
 	bySQL      map[string]*pgconn.StatementDescription
 	count      int      // for unique names
 	evicted    []string // names yet to be closed on the server
 }
 
-// meet gets to know a connection that is new, or whose statements are gone.
-func (c *conn) meet(ctx context.Context) (err error) {
+// initSession inspects a new connection, and prepares our statements if they are missing.
+func (c *conn) initSession(ctx context.Context) (err error) {
 	if c.server == nil {
 		if err := c.inspect(ctx); err != nil {
 			return err
@@ -44,19 +39,22 @@ func (c *conn) meet(ctx context.Context) (err error) {
 		return nil
 	}
 
-	p.named = c.wire != nil && !c.server.pooled && c.config.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement
+	// Names take pgx's statement-cache mode, a session that stays the same, and a
+	// wire to see DEALLOCATE ALL go by.
+	named := c.wire != nil && !c.server.is(pooled) && c.config.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement
 	define := func(sql string) *pgconn.StatementDescription {
 		sd := &pgconn.StatementDescription{SQL: sql}
-		if p.named && err == nil {
+		if named && err == nil {
 			sd, err = c.pg.Prepare(ctx, p.newName(), sql, nil)
 		}
 		return sd
 	}
 	statement, lock := define(c.server.remainderSQL(statementTimeout)), define(c.server.remainderSQL(lockTimeout))
-	if p.named {
+	if named {
 		p.allLimits = define(c.server.allLimitsSQL())
 	}
 	if err == nil {
+		p.bySQL = make(map[string]*pgconn.StatementDescription)
 		p.remainders = map[string]*pgconn.StatementDescription{statementTimeout: statement, lockTimeout: lock}
 	}
 	return err
@@ -74,9 +72,9 @@ func (p *prepared) evict(sql string) {
 	delete(p.bySQL, sql)
 }
 
-// closeEvicted must come first in a flight, where no error can make the server
+// closeEvicted must come first in a prelude, where no error can make the server
 // skip it.
-func (p *prepared) closeEvicted(f *flight) {
+func (p *prepared) closeEvicted(f *prelude) {
 	for _, name := range p.evicted {
 		f.buf, _ = (&pgproto3.Close{ObjectType: 'S', Name: name}).Encode(f.buf)
 	}
@@ -86,7 +84,7 @@ func (p *prepared) closeEvicted(f *flight) {
 // describe returns the description that a write needs in the given mode, which
 // in two of them is none.
 func (c *conn) describe(st *engine.Statement, mode pgx.QueryExecMode, sql string) (*pgconn.StatementDescription, error) {
-	if err := c.meet(st.Context()); err != nil {
+	if err := c.initSession(st.Context()); err != nil {
 		return nil, err
 	}
 	if mode == pgx.QueryExecModeExec || mode == pgx.QueryExecModeSimpleProtocol {
@@ -98,15 +96,15 @@ func (c *conn) describe(st *engine.Statement, mode pgx.QueryExecMode, sql string
 	}
 
 	// The writes before it go first, since it may depend on them.
-	if err := c.precede(st.Context(), st.Deadline()); err != nil {
+	if err := c.sendAhead(st.Context(), st.Deadline()); err != nil {
 		return nil, err
 	}
 	name := ""
-	if p.named && mode == pgx.QueryExecModeCacheStatement {
+	if p.allLimits != nil && mode == pgx.QueryExecModeCacheStatement {
 		name = p.newName()
 	}
 	sd, err := c.pg.Prepare(st.Context(), name, sql, nil)
-	if err = c.arrive(st.Context(), err); err != nil {
+	if _, err = c.collectPrelude(st.Context(), err); err != nil {
 		if name != "" && len(p.evicted) < maxPrepared {
 			p.evicted = append(p.evicted, name) // it may have been parsed
 		}
@@ -120,9 +118,6 @@ func (c *conn) describe(st *engine.Statement, mode pgx.QueryExecMode, sql string
 			break
 		}
 		p.evict(other)
-	}
-	if p.bySQL == nil {
-		p.bySQL = make(map[string]*pgconn.StatementDescription)
 	}
 	p.bySQL[sql] = sd
 	return sd, nil

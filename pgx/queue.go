@@ -42,7 +42,7 @@ func (db *DB) Queue(ctx context.Context, sql string, args ...any) error {
 	return err
 }
 
-// A queue holds encoded writes until they join a flight.
+// A queue holds encoded writes until they join a prelude.
 type queue struct {
 	buf     []byte
 	writes  []write
@@ -162,37 +162,36 @@ func (q *queue) add(conn *pgx.Conn, sd *pgconn.StatementDescription, sql string,
 	return nil
 }
 
-// planQueue adds the queued writes to the flight, with a fresh limit after each.
+// addQueue adds the queued writes to the prelude, with a fresh limit after each.
 // The last one sets the given setting, if any.
-func (c *conn) planQueue(deadline time.Time, setting string) {
-	f, q := &c.flight, &c.queue
-	f.queued = true
+func (c *conn) addQueue(deadline time.Time, setting string) {
+	f, q := &c.prelude, &c.queue
 	start := 0
 	for i, w := range q.writes {
 		if i > 0 {
-			c.planRemainder(statementTimeout, deadline)
+			c.addRemainder(statementTimeout, deadline)
 		}
 		f.buf, f.steps = append(f.buf, q.buf[start:w.end]...), append(f.steps, step(i))
 		start = w.end
 	}
 	if setting != "" {
-		c.planRemainder(setting, deadline)
+		c.addRemainder(setting, deadline)
 	}
 	if tracer, ok := c.config.Tracer.(pgx.BatchTracer); ok {
-		f.tracing = true
+		f.tags = []string{}
 		q.ctx = tracer.TraceBatchStart(q.ctx, c.pgx, pgx.TraceBatchStartData{Batch: q.batch})
 	}
 }
 
-// landQueue empties the queue after its flight, which came to err. If a queued
-// write is to blame, the error that it returns says so.
-func (c *conn) landQueue(err error) error {
-	f, q := &c.flight, &c.queue
-	if !f.queued {
+// finishQueue empties the queue once its prelude has been answered, with err. If a
+// queued write caused err, the error that it returns names that write.
+func (c *conn) finishQueue(err error) error {
+	f, q := &c.prelude, &c.queue
+	if len(q.writes) == 0 {
 		return err
 	}
 	defer q.clear()
-	if f.tracing {
+	if f.tags != nil {
 		c.traceQueue(err)
 	}
 	if err == nil || !f.failed || f.done >= len(f.steps) {
@@ -211,7 +210,7 @@ func (c *conn) landQueue(err error) error {
 }
 
 func (c *conn) traceQueue(err error) {
-	f, q := &c.flight, &c.queue
+	f, q := &c.prelude, &c.queue
 	tracer := c.config.Tracer.(pgx.BatchTracer)
 	var batchErr error
 	for i, s := range f.steps {
@@ -242,7 +241,7 @@ type writeError struct {
 func (e *writeError) Error() string { return fmt.Sprintf("queued write %.500q: %v", e.sql, e.err) }
 func (e *writeError) Unwrap() error { return e.err }
 
-// failedWrite blames err on a queued write, unless an earlier one has the blame.
+// failedWrite names a queued write in err, unless err already names an earlier one.
 func failedWrite(sql string, err error) error {
 	if errors.As(err, new(*writeError)) {
 		return err

@@ -2,8 +2,10 @@ package pgxtx
 
 import (
 	"bytes"
+	"cmp"
 	"database/sql"
 	"errors"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -29,7 +31,7 @@ type cursor struct {
 
 // query sends a query for its rows to be read through c.
 func (c *cursor) query(st *engine.Statement, sql string, args []any) error {
-	conn, err := ready(st, sql)
+	conn, err := connFor(st, sql)
 	if err != nil {
 		return err
 	}
@@ -40,7 +42,7 @@ func (c *cursor) query(st *engine.Statement, sql string, args []any) error {
 	return nil
 }
 
-// Close is the engine's way to close the rows.
+// Close closes the rows for the engine, which holds the statement.
 func (c *cursor) Close() error {
 	c.inner.Close()
 	c.closed = true
@@ -67,16 +69,16 @@ func (c *cursor) read(step func() bool) (open bool, err error) {
 func (c *cursor) scan(dest []any) bool {
 	for _, d := range dest {
 		switch d.(type) {
-		case *int, *int32, *int64, *string, *bool, *float64: // spared the slower test below
+		case *int, *int32, *int64, *string, *bool, *float64: // common types skip the slower tests below
 		case *pgtype.DriverBytes, sql.Scanner, pgx.RowScanner:
-			return c.scanWithCare(dest)
+			return c.scanUserType(dest)
 		}
 	}
 	return c.inner.Scan(dest...) == nil
 }
 
-// scanWithCare is for destinations that run application code or borrow bytes.
-func (c *cursor) scanWithCare(dest []any) bool {
+// scanUserType is for destinations that run application code or borrow bytes.
+func (c *cursor) scanUserType(dest []any) bool {
 	c.st.InUserCode(true)
 	defer c.st.InUserCode(false)
 	err := c.inner.Scan(dest...)
@@ -92,36 +94,24 @@ func (c *cursor) scanWithCare(dest []any) bool {
 type row cursor
 
 func (r *row) Scan(dest ...any) error {
-	var refused error
-	found := false
+	result := pgx.ErrNoRows
 	_, err := (*cursor)(r).read(func() bool {
-		for _, d := range dest {
-			if _, ok := d.(*pgtype.DriverBytes); ok {
-				refused = errors.New("cannot scan into *pgtype.DriverBytes from QueryRow")
-				return false
-			}
-		}
-		if found = r.inner.Next(); found {
+		if slices.ContainsFunc(dest, func(d any) bool { _, ok := d.(*pgtype.DriverBytes); return ok }) {
+			result = errors.New("cannot scan into *pgtype.DriverBytes from QueryRow")
+		} else if r.inner.Next() {
+			result = nil
 			(*cursor)(r).scan(dest)
 		}
 		return false
 	})
-	switch {
-	case err != nil:
-		return err
-	case refused != nil:
-		return refused
-	case !found:
-		return pgx.ErrNoRows
-	}
-	return nil
+	return cmp.Or(err, result)
 }
 
 // rows implements pgx.Rows.
 type rows struct {
 	cursor
 	fields []pgconn.FieldDescription
-	few    [6]pgconn.FieldDescription // backs fields, to spare most queries an allocation
+	few    [6]pgconn.FieldDescription // backs fields, so that most queries need no allocation
 	raw    [][]byte
 	rawBuf []byte
 }

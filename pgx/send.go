@@ -1,6 +1,7 @@
 package pgxtx
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,105 +15,141 @@ import (
 	"github.com/txbound/txbound/txn"
 )
 
-// A planned flight goes one of two ways, and both end in land:
-//
-//	with a pgx call:  precede, pgx's own call, arrive
-//	by itself:        trip
-
-// precede sees to it that what the next statement depends on (BEGIN, its limit,
-// queued writes) reaches the server first: in the same write if it can.
-func (c *conn) precede(ctx context.Context, deadline time.Time) error {
-	if err := c.plan(ctx, deadline, statementTimeout); err != nil || c.flight.empty() {
+// sendAhead sends what the next statement depends on: BEGIN, its limit and queued
+// writes. With a wire, they go in the same write as the pgx call that the caller
+// makes next, and collectPrelude must follow that call.
+func (c *conn) sendAhead(ctx context.Context, deadline time.Time) error {
+	if err := c.buildPrelude(ctx, deadline, statementTimeout); err != nil || c.prelude.empty() {
 		return err
 	}
 	if c.wire == nil {
-		return c.trip(ctx)
+		return c.roundTrip(ctx)
 	}
 	// Behind some poolers a simple query overtakes messages that have no Sync, and
 	// behind others it hangs if they fail, as queued writes may.
-	c.wire.carry(&c.flight, c.server.reorders || c.server.pooled && c.flight.queued)
-	c.riding = true
+	state := wireWaiting
+	if c.server.is(reorders) || c.server.is(pooled) && len(c.queue.writes) > 0 {
+		state = wireWary
+	}
+	c.wire.carry(&c.prelude, state)
 	return nil
 }
 
-// arrive accounts for a flight that rode with a pgx call, which came to err.
-func (c *conn) arrive(ctx context.Context, err error) error {
-	if !c.riding {
-		return err
+// collectPrelude takes the prelude back from the wire after a pgx call returned err.
+// It also reports whether the prelude failed, so that the server skipped the call.
+func (c *conn) collectPrelude(ctx context.Context, err error) (skipped bool, _ error) {
+	if c.prelude.empty() {
+		return false, err
 	}
-	c.riding = false
-	sent, rescued, bypassed := c.wire.collect()
-	c.dirty, c.held = c.dirty || sent, c.held && !sent
+	state := c.wire.collect()
+	sent, skipped := state >= wireSent, c.prelude.failed
+	if sent {
+		c.noteSent()
+	}
 	if c.pg.IsClosed() {
-		c.flight.buf = nil // pgconn closes on a goroutine, which may still be writing it
+		c.prelude.buf = nil // pgconn closes on a goroutine, which may still be writing it
 	}
 	// PgBouncer 1.18 still expects an answer to the query that was skipped, and
 	// would tie its server connection to this client for good.
-	c.spoiled = c.spoiled || rescued && c.server.pooled
+	c.unfit = c.unfit || state == wireSynced && c.server.is(pooled)
 	switch {
-	case bypassed || sent && err == nil && c.flight.done < len(c.flight.steps):
-		c.spoiled, err = true, fmt.Errorf("%w: %w", txn.ErrPartialCommit, errBypassed)
+	case state == wireBypassed || sent && err == nil && c.prelude.done < len(c.prelude.steps):
+		c.unfit, err = true, fmt.Errorf("%w: %w", txn.ErrPartialCommit, errBypassed)
 	case !sent && c.pg.IsClosed() && errors.Is(err, os.ErrDeadlineExceeded):
 		err = fmt.Errorf("%w: %w", txn.ErrConfig, errBypassed)
 	case !sent && err == nil:
-		return c.trip(ctx) // pgx had nothing to send
+		return false, c.roundTrip(ctx) // pgx had nothing to send
 	}
-	return c.land(err)
+	return skipped, c.finishPrelude(err)
+}
+
+// noteSent moves the state on for a prelude that the server has, or may have, been sent.
+func (c *conn) noteSent() {
+	c.state = max(c.state, txSent)
+	if f := &c.prelude; slices.Contains(f.steps[:min(f.done, len(f.steps))], stepBegin) {
+		c.state = txOpen
+	}
 }
 
 var errBypassed = errors.New("pgx did not send a statement through its frontend's writer, so BEGIN could not go first: " +
 	"use pgxtx.New on a pool without Configure")
 
-// trip sends the flight by itself.
-func (c *conn) trip(ctx context.Context) error {
+// roundTrip sends the prelude by itself.
+func (c *conn) roundTrip(ctx context.Context) error {
 	_, err := c.exchange(ctx, false)
-	return c.land(err)
+	return c.finishPrelude(err)
 }
 
 // A reply is what the server said to a trip.
 type reply struct {
-	started      bool   // it got as far as parsing the last step
-	status       byte   // of the transaction; 0 unless it answered in full
-	tag          string // of the last step, if that is COMMIT or ROLLBACK
-	unreplicated bool   // it warned that it had stopped waiting for a standby
+	status   byte // of the transaction; 0 unless it answered in full
+	progress progress
 }
 
-// exchange sends the flight with a Sync and reads the reply. The error is the
+// progress is how far the server is known to have got with a COMMIT.
+type progress uint8
+
+const (
+	parsed       progress = iota + 1 // it has parsed it
+	rolledBack                       // it gave the ROLLBACK tag
+	committed                        // it gave the COMMIT tag
+	unreplicated                     // it warned that it had stopped waiting for a standby
+)
+
+// exchange sends the prelude with a Sync and reads the reply. The error is the
 // first that the server sent, or else the connection's. With hold, holdMessages
 // follow.
 func (c *conn) exchange(ctx context.Context, hold bool) (r reply, err error) {
-	f := &c.flight
-	f.buf, c.dirty, c.held = append(f.buf, syncMessage...), true, false
-	if hold {
+	f := &c.prelude
+	if f.buf = append(f.buf, syncMessage...); hold {
 		f.buf = append(f.buf, holdMessages...)
 	}
-
-	if err = c.write(ctx); err != nil {
-		c.spoiled = true
+	if err = c.write(ctx); err == nil {
+		r, err = c.read(ctx, f)
+	}
+	c.noteSent()
+	if r.status == 0 {
+		c.unfit = true
 		return r, err
 	}
+	if c.lastUsed = time.Now(); r.status == idle {
+		c.state = txNone
+	}
+	if hold {
+		held, _ := c.read(ctx, new(prelude))
+		if c.unfit = c.unfit || held.status == 0; c.state == txNone && held.status == inTransaction {
+			c.state = txHeld
+		}
+	}
+	return r, err
+}
+
+// read takes the server's answers to f, up to its Sync.
+func (c *conn) read(ctx context.Context, f *prelude) (r reply, err error) {
 	for r.status == 0 {
 		msg, readErr := c.pg.ReceiveMessage(ctx)
 		if readErr != nil {
-			if c.spoiled = true; err == nil {
-				err = readErr
-			}
-			return r, err
+			return r, cmp.Or(err, readErr)
 		}
+		last := f.done == len(f.steps)-1
 		switch msg := msg.(type) {
 		case *pgproto3.ParseComplete:
-			r.started = r.started || f.done == len(f.steps)-1
+			if last {
+				r.progress = max(r.progress, parsed)
+			}
 		case *pgproto3.CommandComplete:
 			if string(msg.CommandTag) == "COMMIT" {
-				r.tag = "COMMIT"
-			} else if string(msg.CommandTag) == "ROLLBACK" && f.done == len(f.steps)-1 {
-				r.tag = "ROLLBACK"
+				r.progress = max(r.progress, committed)
+			} else if last && string(msg.CommandTag) == "ROLLBACK" {
+				r.progress = max(r.progress, rolledBack)
 			}
 			f.complete(msg.CommandTag)
 		case *pgproto3.EmptyQueryResponse:
 			f.complete(nil)
 		case *pgproto3.NoticeResponse:
-			r.unreplicated = r.unreplicated || msg.Routine == "SyncRepWaitForLSN"
+			if msg.Routine == "SyncRepWaitForLSN" {
+				r.progress = unreplicated
+			}
 		case *pgproto3.ErrorResponse:
 			if err == nil {
 				err, f.failed = pgconn.ErrorResponseToPgError(msg), true
@@ -124,24 +161,13 @@ func (c *conn) exchange(ctx context.Context, hold bool) (r reply, err error) {
 			}
 		}
 	}
-	c.dirty, c.lastUsed = r.status != idle, time.Now()
-	for hold {
-		msg, readErr := c.pg.ReceiveMessage(ctx)
-		if readErr != nil {
-			c.spoiled = true
-			break
-		}
-		if ready, ok := msg.(*pgproto3.ReadyForQuery); ok {
-			c.held, hold = !c.dirty && ready.TxStatus == inTransaction, false
-		}
-	}
 	return r, err
 }
 
-// smallFlight is a size that any socket takes without waiting for its peer.
-const smallFlight = 2048
+// smallPrelude is a size that any socket takes without waiting for its peer.
+const smallPrelude = 2048
 
-// write sends the flight.
+// write sends the prelude.
 func (c *conn) write(ctx context.Context) error {
 	switch {
 	case c.pg.IsClosed():
@@ -149,8 +175,8 @@ func (c *conn) write(ctx context.Context) error {
 	case c.pg.IsBusy():
 		return errors.New("pgxtx: the connection was left in the middle of a call")
 	}
-	c.pg.Frontend().Send(&c.flight)
-	if len(c.flight.buf) <= smallFlight {
+	c.pg.Frontend().Send(&c.prelude)
+	if len(c.prelude.buf) <= smallPrelude {
 		err := c.pg.Frontend().Flush()
 		if err != nil {
 			c.close() // as pgx does when one of its own writes fails
@@ -158,25 +184,19 @@ func (c *conn) write(ctx context.Context) error {
 		return err
 	}
 	// A pipeline is pgconn's way to read in the background while it writes, which
-	// keeps a large flight from deadlocking against its own replies.
+	// keeps a large prelude from deadlocking against its own replies.
 	p := c.pg.StartPipeline(ctx)
-	err := p.Flush()
-	if closeErr := p.Close(); err == nil {
-		err = closeErr
-	}
-	return err
+	return cmp.Or(p.Flush(), p.Close())
 }
 
-// land accounts for a flight that is over, whose trip or pgx call came to err.
-func (c *conn) land(err error) error {
-	f := &c.flight
+// finishPrelude empties a prelude that has been answered. err is the error of its
+// round trip or of the pgx call that carried it.
+func (c *conn) finishPrelude(err error) error {
+	f := &c.prelude
 	defer f.reset()
-	c.begun = c.begun || slices.Contains(f.steps[:min(f.done, len(f.steps))], stepBegin)
 	if f.done < len(f.steps) {
 		c.forgetLimits()
 	}
-	if f.failed && sqlState(err) == unknownPreparedStatement {
-		c.spoiled = true // ours were dropped behind pgx's back
-	}
-	return c.landQueue(err)
+	c.unfit = c.unfit || f.failed && sqlState(err) == unknownPreparedStatement // something dropped ours
+	return c.finishQueue(err)
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -31,98 +32,105 @@ var backstops = [...]string{"idle_in_transaction_session_timeout", "tcp_user_tim
 
 // A server is what a connection was like before its first unit.
 type server struct {
-	limits     map[string]int64 // 0 is no limit
-	backstops  []string         // those that it has
-	muted      bool             // it sends no warnings
-	deferrable bool             // taking a snapshot may wait
-	pooled     bool             // a pooler stands in between
-	reorders   bool             // the pooler lets a simple query overtake messages that have no Sync
-	customized bool             // its session is no longer as the login left it
-	keepsLocks bool             // it holds advisory locks, or may not free them
-	clock      clock
+	limits    map[string]int64 // 0 is no limit
+	backstops []string         // those that it has
+	traits    trait
+	clock     clock
 }
 
+// A trait is a fact about a session or the way to it. Traits combine as bits.
+type trait int64
+
+const (
+	muted      trait = 1 << iota // it sends no warnings
+	deferrable                   // taking a snapshot may wait
+	supavisor                    // it was opened by that pooler
+	customized                   // it is no longer as the login left it
+	keepsLocks                   // it holds advisory locks, or may not free them
+	pooled                       // a pooler stands in between
+	reorders                     // the pooler lets a simple query overtake messages that have no Sync
+)
+
+// is reports whether s has any of the traits.
+func (s *server) is(traits trait) bool { return s.traits&traits != 0 }
+
+// inspectSQL gives the limits, the clock, and the first five traits as their bits.
 const inspectSQL = `SELECT name, setting FROM pg_catalog.pg_settings WHERE name IN
 ('statement_timeout', 'lock_timeout', 'idle_in_transaction_session_timeout', 'tcp_user_timeout', 'transaction_timeout')
 UNION ALL VALUES ('pid', pg_catalog.pg_backend_pid()::text), ('clock', ` + clockSQL + `::text),
-('muted', (pg_catalog.current_setting('client_min_messages') = 'error')::int::text),
-('deferrable', pg_catalog.current_setting('default_transaction_deferrable')::bool::int::text),
-('supavisor', (pg_catalog.current_setting('application_name') LIKE '%Supavisor%')::int::text),
-('customized', EXISTS (SELECT FROM pg_catalog.pg_settings WHERE source = 'session')::int::text),
-('locks', (EXISTS (SELECT FROM pg_catalog.pg_locks WHERE locktype = 'advisory' AND pid = pg_catalog.pg_backend_pid())
-OR NOT pg_catalog.has_function_privilege('pg_catalog.pg_advisory_unlock_all()', 'EXECUTE'))::int::text)`
+('traits', ((pg_catalog.current_setting('client_min_messages') = 'error')::int
++ 2 * pg_catalog.current_setting('default_transaction_deferrable')::bool::int
++ 4 * (pg_catalog.current_setting('application_name') LIKE '%Supavisor%')::int
++ 8 * EXISTS (SELECT FROM pg_catalog.pg_settings WHERE source = 'session')::int
++ 16 * (EXISTS (SELECT FROM pg_catalog.pg_locks WHERE locktype = 'advisory' AND pid = pg_catalog.pg_backend_pid())
+OR NOT pg_catalog.has_function_privilege('pg_catalog.pg_advisory_unlock_all()', 'EXECUTE'))::int)::text)`
 
 // inspect reads the connection's own limits, which SET LOCAL would otherwise
 // loosen. It runs before BEGIN, since a SELECT would take the snapshot.
 func (c *conn) inspect(ctx context.Context) error {
 	asked := time.Now()
-	found, reorders, err := c.probe(ctx)
+	found, traits, err := c.probe(ctx)
 	if code := sqlState(err); strings.HasPrefix(code, "42") || strings.HasPrefix(code, "0A") {
 		return c.unsupported(ctx, err)
 	} else if err != nil {
 		return err
 	}
-	for _, setting := range []string{statementTimeout, lockTimeout, backstops[0]} {
-		if _, ok := found[setting]; !ok {
-			return c.unsupported(ctx, errors.New("it has no "+setting))
-		}
+	lacks := func(setting string) bool { _, ok := found[setting]; return !ok }
+	if needed := []string{statementTimeout, lockTimeout, backstops[0]}; slices.ContainsFunc(needed, lacks) {
+		return c.unsupported(ctx, errors.New("it has no "+needed[slices.IndexFunc(needed, lacks)]))
 	}
-	c.server = &server{
-		limits: found, muted: found["muted"] == 1, deferrable: found["deferrable"] == 1,
-		pooled: reorders || found["pid"] != int64(c.pg.PID()), reorders: reorders,
-		customized: c.pool.hooked || found["customized"] == 1, keepsLocks: found["locks"] == 1,
-		clock: clock{found["clock"], asked, time.Now()},
+	if found["pid"] != int64(c.pg.PID()) {
+		traits |= pooled
 	}
-	c.lateCancels.Store(found["supavisor"] == 1)
-	for _, setting := range backstops {
-		if _, ok := found[setting]; ok {
-			c.server.backstops = append(c.server.backstops, setting)
-		}
-	}
+	c.server = &server{limits: found, traits: traits | trait(found["traits"]) | c.pool.traits, clock: clock{found["clock"], asked, time.Now()}}
+	c.lateCancels.Store(c.server.is(supavisor))
+	c.server.backstops = slices.DeleteFunc(slices.Clone(backstops[:]), lacks)
 	return nil
 }
 
 // probe sends inspectSQL as a simple query, between an empty statement and its
 // Sync. The order of the answers shows whether the two can travel together.
-func (c *conn) probe(ctx context.Context) (found map[string]int64, reorders bool, err error) {
-	f := &c.flight
+func (c *conn) probe(ctx context.Context) (found map[string]int64, traits trait, err error) {
+	f := &c.prelude
 	defer f.reset()
 	f.command("")
 	f.buf, _ = (&pgproto3.Query{String: inspectSQL}).Encode(f.buf)
 	f.buf = append(f.buf, syncMessage...)
-	c.spoiled = true // until both answers have been read
+	c.unfit = true // until both answers have been read
 	if err := c.write(ctx); err != nil {
-		return nil, false, err
+		return nil, 0, err
 	}
 	found = make(map[string]int64)
-	for parsed, answers := false, 0; answers < 2; {
+	for sawParse, answers := false, 0; answers < 2; {
 		msg, readErr := c.pg.ReceiveMessage(ctx)
 		switch msg := msg.(type) {
 		case nil:
-			return nil, false, cmp.Or(err, readErr)
+			return nil, 0, cmp.Or(err, readErr)
 		case *pgproto3.ParseComplete:
-			parsed = true
+			sawParse = true
 		case *pgproto3.DataRow:
-			reorders = reorders || !parsed
+			if !sawParse {
+				traits = pooled | reorders
+			}
 			if n, bad := strconv.ParseInt(string(msg.Values[1]), 10, 64); bad == nil {
 				found[string(msg.Values[0])] = n
 			}
 		case *pgproto3.ErrorResponse:
-			if err = pgconn.ErrorResponseToPgError(msg); !parsed {
-				return nil, false, err // the query may have been skipped
+			if err = pgconn.ErrorResponseToPgError(msg); !sawParse {
+				return nil, 0, err // the query may have been skipped
 			}
 		case *pgproto3.ReadyForQuery:
 			answers++
 		}
 	}
-	c.spoiled = false
-	return found, reorders, err
+	c.unfit = false
+	return found, traits, err
 }
 
 // unsupported names the server that lacks something.
 func (c *conn) unsupported(ctx context.Context, why error) error {
 	product := "version " + c.pg.ParameterStatus("server_version")
-	if !c.spoiled {
+	if !c.unfit {
 		if r := c.pg.ExecParams(ctx, "SELECT version()", nil, nil, nil, nil).Read(); len(r.Rows) == 1 {
 			product = string(r.Rows[0][0])
 		}
@@ -147,10 +155,7 @@ func (k clock) between(first, last time.Time) int64 {
 }
 
 // A reading is used for maxClockAge, in which two clocks part by less than clockDrift.
-const (
-	maxClockAge = time.Minute
-	clockDrift  = 30 * time.Millisecond
-)
+const maxClockAge, clockDrift = time.Minute, 30 * time.Millisecond
 
 // readClock renews the reading if it is old.
 func (c *conn) readClock(ctx context.Context) error {
@@ -170,12 +175,7 @@ func (c *conn) readClock(ctx context.Context) error {
 }
 
 // ceiling is the most that a setting may be given.
-func (s *server) ceiling(setting string) int64 {
-	if own := s.limits[setting]; own > 0 {
-		return own
-	}
-	return math.MaxInt32
-}
+func (s *server) ceiling(setting string) int64 { return cmp.Or(s.limits[setting], math.MaxInt32) }
 
 // limit is the value of a setting for d.
 func (s *server) limit(setting string, d time.Duration) int64 {

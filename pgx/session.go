@@ -18,33 +18,33 @@ var resetSQL = []string{"SET SESSION AUTHORIZATION DEFAULT", "RESET ROLE", "RESE
 // that changed the session, in the same write. They have a Sync of their own, so
 // that they run even if COMMIT fails.
 var holdMessages = func() []byte {
-	var f flight
+	var f prelude
 	f.command("BEGIN")
 	return slices.Concat(f.buf, syncMessage)
 }()
 
 // mustHold reports whether the end of the transaction needs holdMessages.
-func (c *conn) mustHold() bool { return c.server.pooled && c.residue != sqlscan.NoResidue }
+func (c *conn) mustHold() bool { return c.server.is(pooled) && c.residue != sqlscan.NoResidue }
 
 func (c *conn) LastUsed() time.Time { return c.lastUsed }
 
 // Ping does without PgConn.Ping, whose failure keeps the connection's place in the
 // pool for up to 15 s.
 func (c *conn) Ping(ctx context.Context) error {
-	c.flight.command("")
-	return c.bounded(ctx)
+	c.prelude.command("")
+	return c.roundTripWithin(ctx)
 }
 
-// bounded is trip for a ctx that may end.
-func (c *conn) bounded(ctx context.Context) error {
+// roundTripWithin is roundTrip for a ctx that may end.
+func (c *conn) roundTripWithin(ctx context.Context) error {
 	if c.socket == nil { // a tunnel may ignore deadlines
 		defer context.AfterFunc(ctx, c.Kill)()
 	}
-	return c.trip(ctx)
+	return c.roundTrip(ctx)
 }
 
 func (c *conn) Idle() bool {
-	return !c.dirty && !c.spoiled && !c.pg.IsClosed() && !c.pg.IsBusy() && (c.held || c.pg.TxStatus() == idle)
+	return !c.unfit && !c.pg.IsClosed() && !c.pg.IsBusy() && (c.state == txHeld || c.state == txNone && c.pg.TxStatus() == idle)
 }
 
 func (c *conn) Release(reuse bool) (kept bool) {
@@ -52,7 +52,7 @@ func (c *conn) Release(reuse bool) (kept bool) {
 		c.close()
 	}
 	std := c.std
-	c.std, c.residue, c.lease = nil, sqlscan.NoResidue, lease{}
+	c.std, c.residue, c.transaction = nil, sqlscan.NoResidue, transaction{}
 	_ = std.Close() // back to the pool, after which c is not ours to touch
 	return kept
 }
@@ -67,28 +67,28 @@ func (c *conn) close() {
 // session is now exactly as it came. It also runs ahead of closing a connection,
 // so that the locks are free by the time the unit returns.
 func (c *conn) resetSession() (exact bool) {
-	s, f := c.server, &c.flight
+	s, f, held := c.server, &c.prelude, c.state == txHeld
 	switch {
 	case c.residue == sqlscan.NoResidue || s == nil:
 		return true
-	case s.pooled && !c.held:
+	case s.is(pooled) && !held:
 		return false // the session that a statement would reach now is not ours
 	}
 	// A reset goes back to the login, and loses what a hook or a pooler did since.
-	exact = !s.keepsLocks && (c.residue == sqlscan.Locks || c.residue == sqlscan.Resettable && !s.customized && !s.pooled)
+	exact = !s.is(keepsLocks) && (c.residue == sqlscan.Locks || c.residue == sqlscan.Resettable && !s.is(customized|pooled))
 	if c.residue > sqlscan.Locks {
 		for _, sql := range resetSQL {
 			f.command(sql)
 		}
 	}
 	f.command(unlockSQL)
-	if c.held && exact {
+	if held && exact {
 		f.command("COMMIT")
-	} else if c.held {
+	} else if held {
 		// PgBouncer closes a session whose client leaves in a transaction.
 		f.command("COMMIT AND CHAIN")
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), c.tx.Grace)
 	defer cancel()
-	return c.bounded(ctx) == nil && exact
+	return c.roundTripWithin(ctx) == nil && exact
 }

@@ -58,13 +58,8 @@ func (s *socket) peek() peeked {
 	return s.seen
 }
 
-// blockWrites makes writes fail, or lets them through again.
-func (s *socket) blockWrites(block bool) {
-	var deadline time.Time
-	if block {
-		deadline = time.Unix(1, 0)
-	}
+func (s *socket) setWriteDeadline(t time.Time) {
 	if s != nil {
-		_ = s.conn.SetWriteDeadline(deadline)
+		_ = s.conn.SetWriteDeadline(t)
 	}
 }

@@ -1,44 +1,40 @@
 package pgxtx
 
 import (
+	"context"
 	"encoding/binary"
 	"io"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
-	"weak"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 )
 
-// A wire lies between pgx's frontend and the socket. It puts a flight in front
-// of the next thing that pgx writes, and takes the flight's replies out of what
+// A wire lies between pgx's frontend and the socket. It puts a prelude in front
+// of the next thing that pgx writes, and takes the prelude's replies out of what
 // pgx reads, so that pgx makes its own call unchanged and no trip is added.
 //
 // An error is let through, and becomes that of pgx's call, which the server
 // skipped. So are notices, notifications and parameter changes.
 type wire struct {
-	in     io.Reader
-	out    io.Writer
-	born   time.Time
-	socket *socket // nil if the dialer hides it
+	in       io.Reader
+	out      io.Writer
+	frontend *pgproto3.Frontend
+	born     time.Time
+	socket   *socket // nil if the dialer hides it
 
 	deallocated atomic.Bool // the server has dropped all prepared statements
 
-	mu       sync.Mutex // during a copy, pgx reads and writes on other goroutines
-	flight   *flight    // nil unless one is waiting or under way
-	sent     bool
-	simple   bool   // it went ahead of a simple query, which has no Sync
-	rescued  bool   // so we sent one
-	careful  bool   // a simple query must wait until the flight has been answered
-	query    []byte // the one that is waiting
-	bypassed bool   // a statement was answered before the flight was sent
+	mu      sync.Mutex // during a copy, pgx reads and writes on other goroutines
+	prelude *prelude   // nil unless one is waiting or under way
+	state   wireState
+	query   []byte // a simple query that waits until the prelude has been answered
 
-	// The message being read. Messages are always followed, since a
-	// notification may be half read when a flight sets off.
+	// The message being read. The wire keeps track even with no prelude, since a
+	// notification may be half read when one is sent.
 	header [5]byte
 	seen   int // bytes of header
 	left   int // bytes of body
@@ -46,72 +42,78 @@ type wire struct {
 	tag    []byte
 }
 
-// wires finds a frontend's wire, for as long as the frontend lives. Wrapping the
-// net.Conn instead would need no such thing, but would hide TLS from pgx and so
-// turn off SCRAM's channel binding.
-var wires sync.Map // weak.Pointer[pgproto3.Frontend] to *wire
+// A wireState says how far a prelude has got.
+type wireState uint8
 
-// wired returns build with a wire under each frontend.
-func wired(build pgconn.BuildFrontendFunc) pgconn.BuildFrontendFunc {
-	return func(in io.Reader, out io.Writer) *pgproto3.Frontend {
+const (
+	wireWaiting  wireState = iota // for pgx's next write
+	wireWary                      // the same, but a simple query must not travel with it
+	wireBypassed                  // a statement was answered while it waited
+	wireSent                      // a Sync follows it
+	wireNoSync                    // it went ahead of a simple query, which has none
+	wireSynced                    // then it failed, so we sent one
+)
+
+// addWire gives the connection that config is about to make a wire. Wrapping the
+// net.Conn instead would hide TLS from pgx, and so turn off SCRAM's channel binding.
+func addWire(config *pgconn.Config) {
+	var latest atomic.Pointer[wire] // pgx builds a frontend for each address that it tries
+	build, after := config.BuildFrontend, config.AfterConnect
+	config.BuildFrontend = func(in io.Reader, out io.Writer) *pgproto3.Frontend {
 		w := &wire{in: in, out: out, born: time.Now()}
-		frontend := build(w, w)
-		key := weak.Make(frontend)
-		wires.Store(key, w) // if a pool is configured twice, the outer wire serves
-		runtime.AddCleanup(frontend, func(key weak.Pointer[pgproto3.Frontend]) { wires.Delete(key) }, key)
-		return frontend
+		w.frontend = build(w, w)
+		latest.Store(w)
+		return w.frontend
 	}
-}
-
-// wireOf returns pg's wire, or nil if its pool was not configured.
-func wireOf(pg *pgconn.PgConn) *wire {
-	found, _ := wires.Load(weak.Make(pg.Frontend()))
-	w, _ := found.(*wire)
-	return w
+	config.AfterConnect = func(ctx context.Context, pg *pgconn.PgConn) error {
+		if w := latest.Load(); w != nil && w.frontend == pg.Frontend() {
+			pg.CustomData()[wireKey] = w
+		}
+		if after == nil {
+			return nil
+		}
+		return after(ctx, pg)
+	}
 }
 
 // carry lends f to the wire until collect. Until f is sent the socket takes no
 // writes, so a statement that pgx wrote past the wire could not run without BEGIN.
-func (w *wire) carry(f *flight, careful bool) {
+func (w *wire) carry(f *prelude, state wireState) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.flight, w.sent, w.rescued, w.careful = f, false, false, careful
-	w.socket.blockWrites(true)
+	w.prelude, w.state = f, state
+	w.socket.setWriteDeadline(time.Unix(1, 0))
 }
 
-// failed reports whether the flight that is with the wire has met an error.
-func (w *wire) failed() bool {
+// collect takes the prelude back.
+func (w *wire) collect() wireState {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.flight.failed
-}
-
-func (w *wire) collect() (sent, rescued, bypassed bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.flight, w.query = nil, nil; !w.sent {
-		w.socket.blockWrites(false)
+	if w.prelude, w.query = nil, nil; w.state < wireSent {
+		w.socket.setWriteDeadline(time.Time{})
 	}
-	return w.sent, w.rescued, w.bypassed
+	return w.state
 }
 
 func (w *wire) Write(p []byte) (int, error) {
 	w.mu.Lock()
-	f := w.flight
-	if f == nil || w.sent || len(p) == 0 {
+	f := w.prelude
+	if f == nil || w.state > wireWary || len(p) == 0 {
 		w.mu.Unlock()
 		return w.out.Write(p)
 	}
 	// One write, so that a Sync from Read cannot come between the two parts.
 	ahead := len(f.buf)
-	w.sent, w.simple = true, p[0] == 'Q'
-	if w.simple && w.careful {
-		f.buf, w.query, w.simple = append(f.buf, syncMessage...), slices.Clone(p), false
-	} else {
-		f.buf = append(f.buf, p...)
+	switch {
+	case p[0] != 'Q':
+		f.buf, w.state = append(f.buf, p...), wireSent
+	case w.state == wireWary:
+		f.buf, w.state, w.query = append(f.buf, syncMessage...), wireSent, slices.Clone(p)
+	default:
+		f.buf, w.state = append(f.buf, p...), wireNoSync
 	}
 	buf := f.buf
-	w.socket.blockWrites(false)
+	w.socket.setWriteDeadline(time.Time{})
 	w.mu.Unlock()
 
 	if n, err := w.out.Write(buf); err != nil {
@@ -133,7 +135,7 @@ func (w *wire) Read(p []byte) (int, error) {
 	}
 }
 
-// filter removes the flight's replies from p and returns the length of the rest.
+// filter removes the prelude's replies from p and returns the length of the rest.
 // It also returns what the server is now waiting for, if anything: a Sync that pgx
 // will never send, or the query that was kept back.
 func (w *wire) filter(p []byte) (n int, owed []byte) {
@@ -142,9 +144,7 @@ func (w *wire) filter(p []byte) (n int, owed []byte) {
 	for i := 0; i < len(p); {
 		start := i
 		if w.seen == 0 {
-			if next := w.startMessage(p[i]); next != nil {
-				owed = next
-			}
+			owed = append(owed, w.startMessage(p[i])...)
 		}
 		if w.seen < len(w.header) {
 			k := copy(w.header[w.seen:], p[i:])
@@ -172,17 +172,17 @@ func (w *wire) filter(p []byte) (n int, owed []byte) {
 
 func (w *wire) startMessage(kind byte) (owed []byte) {
 	w.ours, w.tag = false, w.tag[:0]
-	f := w.flight
-	if f != nil && !w.sent && kind == 'C' {
-		w.bypassed = true
+	f := w.prelude
+	if f != nil && w.state < wireSent && kind == 'C' {
+		w.state = wireBypassed
 	}
-	if f == nil || !w.sent || f.failed || f.done == len(f.steps) && w.query == nil {
+	if f == nil || w.state < wireSent || f.failed || f.done == len(f.steps) && w.query == nil {
 		return nil
 	}
 	switch kind {
 	case 'E': // ErrorResponse
-		if f.failed, w.rescued = true, w.simple; w.simple {
-			return syncMessage
+		if f.failed = true; w.state == wireNoSync {
+			w.state, owed = wireSynced, syncMessage
 		}
 	case 'Z': // ReadyForQuery
 		if f.done == len(f.steps) {
@@ -201,8 +201,8 @@ func (w *wire) endMessage() {
 		return // only CommandComplete and EmptyQueryResponse end a statement
 	}
 	tag := w.tag[:max(len(w.tag)-1, 0)]
-	if w.ours && w.flight != nil {
-		w.flight.complete(tag)
+	if w.ours && w.prelude != nil {
+		w.prelude.complete(tag)
 	}
 	if string(tag) == "DEALLOCATE ALL" || string(tag) == "DISCARD ALL" {
 		w.deallocated.Store(true)

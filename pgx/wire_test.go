@@ -8,7 +8,7 @@ import (
 )
 
 // FuzzWireFilter checks that however the server's stream is cut into reads, the
-// wire takes out the flight's replies and nothing else.
+// wire takes out the prelude's replies and nothing else.
 func FuzzWireFilter(f *testing.F) {
 	f.Add("12C12C2TDDCZ", uint8(2), uint8(1))
 	f.Add("A1N2SDC1EZ", uint8(2), uint8(3))
@@ -33,8 +33,8 @@ func FuzzWireFilter(f *testing.F) {
 			}
 		}
 
-		flight := &flight{steps: make([]step, steps), tracing: true}
-		w := &wire{flight: flight, sent: true, simple: true}
+		prelude := &prelude{steps: make([]step, steps), tags: []string{}}
+		w := &wire{prelude: prelude, state: wireNoSync}
 		var got []byte
 		stalls := 0
 		for len(stream) > 0 {
@@ -46,9 +46,9 @@ func FuzzWireFilter(f *testing.F) {
 			}
 		}
 		require.Equal(t, want, got)
-		require.Equal(t, done, flight.done)
-		require.Len(t, flight.tags, done)
-		require.Equal(t, failed, flight.failed)
+		require.Equal(t, done, prelude.done)
+		require.Len(t, prelude.tags, done)
+		require.Equal(t, failed, prelude.failed)
 		require.Equal(t, failed, stalls == 1)
 	})
 }

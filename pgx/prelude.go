@@ -8,20 +8,18 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 )
 
-// A flight is a run of our own statements, encoded for the extended protocol
+// A prelude is a run of our own statements, encoded for the extended protocol
 // with no Sync among them. After an error the server skips all that precedes
 // the next Sync, so a statement that follows a failed BEGIN never autocommits.
 //
-// It either rides ahead of a pgx call (see wire) or takes a trip of its own.
-type flight struct {
+// It is sent ahead of a pgx call (see wire), or in a round trip of its own.
+type prelude struct {
 	buf   []byte
 	steps []step // one for each statement
 
-	done    int  // how many steps the server has completed
-	failed  bool // the next one got an error
-	queued  bool // it carries the queue
-	tracing bool // keep tags
-	tags    []string
+	done   int      // how many steps the server has completed
+	failed bool     // the next one got an error
+	tags   []string // of those that are done; nil unless a tracer wants them
 }
 
 // A step is the index of a queued write, or one of these.
@@ -44,13 +42,13 @@ func emptied(buf []byte) []byte {
 	return buf[:0]
 }
 
-func (f *flight) empty() bool { return len(f.steps) == 0 }
+func (f *prelude) empty() bool { return len(f.steps) == 0 }
 
-func (f *flight) reset() { *f = flight{buf: emptied(f.buf), steps: f.steps[:0]} }
+func (f *prelude) reset() { *f = prelude{buf: emptied(f.buf), steps: f.steps[:0]} }
 
 // command adds a statement with no parameters, given in pieces. It writes Parse
 // by hand because joining them would allocate on every unit.
-func (f *flight) command(sql ...string) {
+func (f *prelude) command(sql ...string) {
 	start := len(f.buf)
 	f.buf = append(f.buf, 'P', 0, 0, 0, 0, 0) // length, and no name
 	for _, piece := range sql {
@@ -69,13 +67,13 @@ var (
 )
 
 // set adds a SET LOCAL. Unlike set_config it does not take the snapshot.
-func (f *flight) set(setting string, ms int64) {
+func (f *prelude) set(setting string, ms int64) {
 	var digits [20]byte
 	f.command("SET LOCAL ", setting, " = ", string(strconv.AppendInt(digits[:0], ms, 10)))
 }
 
 // call adds a statement of ours whose arguments are numbers.
-func (f *flight) call(s step, sd *pgconn.StatementDescription, numbers ...int64) {
+func (f *prelude) call(s step, sd *pgconn.StatementDescription, numbers ...int64) {
 	text, args := make([]byte, 0, 64), make([][]byte, 0, 5)
 	for _, n := range numbers {
 		start := len(text)
@@ -97,14 +95,14 @@ func appendExecution(buf []byte, sd *pgconn.StatementDescription, formats []int1
 }
 
 // complete records the server's tag for the next step.
-func (f *flight) complete(tag []byte) {
+func (f *prelude) complete(tag []byte) {
 	f.done++
-	if f.tracing {
+	if f.tags != nil {
 		f.tags = append(f.tags, string(tag))
 	}
 }
 
-// Encode, Decode and Frontend make a flight a pgproto3.FrontendMessage.
-func (f *flight) Encode(dst []byte) ([]byte, error) { return append(dst, f.buf...), nil }
-func (*flight) Decode([]byte) error                 { return nil }
-func (*flight) Frontend()                           {}
+// Encode, Decode and Frontend make a prelude a pgproto3.FrontendMessage.
+func (f *prelude) Encode(dst []byte) ([]byte, error) { return append(dst, f.buf...), nil }
+func (*prelude) Decode([]byte) error                 { return nil }
+func (*prelude) Frontend()                           {}
