@@ -16,7 +16,7 @@ import (
 // one statement: it is stopped as a whole at the deadline, and until it is
 // closed any other is [txn.ErrBusy].
 func (db *DB) SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults {
-	r := new(batch)
+	r := &batch{BatchResults: failedBatch}
 	r.st, r.err = db.engine.Do(ctx, "a batch", func(st *engine.Statement) error {
 		if b == nil {
 			return errors.New("pgxtx: the batch is nil")
@@ -57,13 +57,14 @@ func (db *DB) SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults {
 
 // batch implements pgx.BatchResults.
 type batch struct {
-	st           *engine.Statement // nil if it was never sent
-	err          error             // why not
-	queries      []*pgx.QueuedQuery
-	callbacksEnd int64 // the results from here on have none
-	bare         pgx.Batch
-	read         atomic.Int64          // results taken so far
-	refusal      atomic.Pointer[error] // the error of a callback, which Close keeps returning
+	pgx.BatchResults                   // failedBatch
+	st               *engine.Statement // nil if it was never sent
+	err              error             // why not
+	queries          []*pgx.QueuedQuery
+	callbacksEnd     int64 // the results from here on have none
+	bare             pgx.Batch
+	read             atomic.Int64          // results taken so far
+	refusal          atomic.Pointer[error] // the error of a callback, which Close keeps returning
 
 	// Guarded by the statement's lock.
 	inner pgx.BatchResults
@@ -117,7 +118,7 @@ func (b *batch) open(c *cursor, opened func()) {
 }
 
 func (b *batch) Query() (pgx.Rows, error) {
-	r := new(rows)
+	r := &rows{Rows: failedRows}
 	b.open(&r.cursor, r.describe)
 	return r, r.err
 }

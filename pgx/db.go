@@ -176,7 +176,7 @@ func (db *DB) Exec(ctx context.Context, sql string, args ...any) (pgconn.Command
 // Query is [pgx.Conn.Query] in the unit that ctx carries. Until the rows are
 // read or closed, another statement is [txn.ErrBusy].
 func (db *DB) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
-	r := new(rows)
+	r := &rows{Rows: failedRows}
 	r.st, r.err = db.engine.Do(ctx, sql, func(st *engine.Statement) error {
 		err := r.query(st, sql, args)
 		if err == nil {

@@ -109,12 +109,20 @@ func (r *row) Scan(dest ...any) error {
 
 // rows implements pgx.Rows.
 type rows struct {
+	pgx.Rows // failedRows
 	cursor
 	fields []pgconn.FieldDescription
 	few    [6]pgconn.FieldDescription // backs fields, so that most queries need no allocation
 	raw    [][]byte
 	rawBuf []byte
 }
+
+// Our rows and batches embed these, so that a method which a later pgx adds compiles
+// and fails. On the live results it could race with the engine closing them.
+var (
+	failedBatch   = pgx.FailedBatchResults(new(pgx.Batch), errors.New("pgxtx: this method of pgx needs a later txbound"))
+	failedRows, _ = failedBatch.Query()
+)
 
 // describe copies the field descriptions. The caller holds the statement.
 func (r *rows) describe() {
