@@ -21,11 +21,15 @@ func (c *conn) Rollback(ctx context.Context) error {
 	c.prelude.command("ROLLBACK")
 	// A function may have taken a lock that the scanner cannot see, and the
 	// statement that was to free it has been refused.
-	if !c.tx.Pinned && !c.server.is(keepsLocks) {
+	switch {
+	case c.server.is(keepsLocks):
+	case c.tx.Pinned: // its owner may still want its locks, so they wait for Release
+		c.residue = max(c.residue, sqlscan.Locks)
+	default:
 		c.prelude.command(unlockSQL)
 	}
 	_, err := c.exchange(ctx, c.mustHold())
-	if err != nil {
+	if err != nil && !c.server.is(keepsLocks) {
 		c.residue = max(c.residue, sqlscan.Locks)
 	}
 	return c.finishPrelude(err)

@@ -142,6 +142,13 @@ func TestLockIsFreedThoughAFunctionTookItOrCommitFailed(t *testing.T) {
 		f.DB = f.connect(dsn)
 		require.ErrorIs(t, f.run(long, func(ctx context.Context) error { return errors.Join(f.exec(ctx, "SELECT take()"), errGaveUp) }), errGaveUp)
 		assert.Zero(t, f.advisoryLocks())
+
+		tx, err := f.Autocommit(time.Minute).SQL().BeginTx(t.Context(), nil)
+		require.NoError(t, err)
+		_, err = tx.ExecContext(t.Context(), "SELECT take()")
+		require.NoError(t, errors.Join(err, tx.Rollback()))
+		assert.Zero(t, f.advisoryLocks())
+
 		require.ErrorContains(t, f.run(long, func(ctx context.Context) error {
 			return errors.Join(f.exec(ctx, "SELECT pg_advisory_lock(1)"), f.exec(ctx, insert, 1, "23503"))
 		}), "23503")
