@@ -15,6 +15,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/txbound/txbound/bench/internal/contender"
+	"github.com/txbound/txbound/bench/internal/generator"
 	"github.com/txbound/txbound/bench/internal/worker"
 	"github.com/txbound/txbound/testsupport"
 )
@@ -43,14 +44,14 @@ func TestEveryPostgresContenderRunsAndIsCharted(t *testing.T) {
 	r, folder := runOn(t, testsupport.Postgres(t).TLSDSN(), "-scenario hot-row -clients 1 -duration 30ms")
 
 	require.Len(t, r.Cases, 1)
-	require.Len(t, r.Cases[0].Results, 8)
+	require.Len(t, r.Cases[0].Results, 9)
 	for _, res := range r.Cases[0].Results {
 		assert.Positive(t, res.Throughput.Median, res.Contender)
 		assert.Positive(t, res.LockHold.Samples, res.Contender)
 		assert.True(t, res.Balanced, res.Contender)
 		assert.Zero(t, res.FalseOutcomes, res.Contender)
 	}
-	for name, trips := range map[string]float64{contender.BeginFunc: 7, contender.Recipe: 12, contender.Batched: 2} {
+	for name, trips := range map[string]float64{contender.BeginFunc: 7, contender.Recipe: 12, contender.Batched: 2, contender.Sqlc: 2} {
 		assert.InDelta(t, trips, r.Cases[0].result(name).RoundTrips, 0, name)
 	}
 	chart, err := os.Open(filepath.Join(folder, "postgres-throughput.png"))
@@ -60,16 +61,73 @@ func TestEveryPostgresContenderRunsAndIsCharted(t *testing.T) {
 	assert.NoError(t, err)
 }
 
+func TestEveryMySQLContenderStoresItsTextIntact(t *testing.T) {
+	r, _ := runOn(t, testsupport.MariaDB(t).DSN, "-scenario hot-row -clients 1 -duration 30ms")
+
+	require.Len(t, r.Cases[0].Results, 7)
+	for _, res := range r.Cases[0].Results {
+		assert.Positive(t, res.Throughput.Median, res.Contender)
+		assert.True(t, res.Balanced, res.Contender)
+		assert.Zero(t, res.FalseOutcomes, res.Contender)
+	}
+	for name, trips := range map[string]float64{contender.DatabaseSQL: 12, contender.Interpolated: 7} {
+		assert.InDelta(t, trips, r.Cases[0].result(name).RoundTrips, 0, name)
+	}
+}
+
+func TestSingleReadsAreCountedOnBothFamilies(t *testing.T) {
+	t.Parallel()
+	for kind, trips := range map[testsupport.Kind]map[string]float64{
+		testsupport.Postgres18:  {contender.BarePool: 1, contender.Recipe: 4},
+		testsupport.MariaDB1011: {contender.Interpolated: 1, contender.DatabaseSQL: 2},
+	} {
+		t.Run(kind.String(), func(t *testing.T) {
+			r, _ := runOn(t, testsupport.Fresh(t, kind).DSN, "-scenario read -clients 1 -latency 0 -duration 30ms")
+			for _, res := range r.Cases[0].Results {
+				assert.Positive(t, res.Transfers, res.Contender)
+				assert.Zero(t, res.Failed, res.FirstError)
+			}
+			for name, want := range trips {
+				assert.InDelta(t, want, r.Cases[0].result(name).RoundTrips, 0, name)
+			}
+			assert.Len(t, r.Targets, 4)
+		})
+	}
+}
+
+func TestAFreezeHoldsUpEveryoneAndThenPasses(t *testing.T) {
+	r, _ := runOn(t, testsupport.Postgres(t).DSN, "-scenario recovery -budget 300ms -clients 1")
+
+	require.Len(t, r.Cases, 2)
+	require.Len(t, r.Targets, 2)
+	require.Len(t, r.Cases[1].Results, 2)
+	for _, res := range r.Cases[1].Results {
+		assert.Positive(t, res.Failed, "the stall outlasts the budget")
+		assert.Less(t, res.Failed, res.Transfers)
+	}
+}
+
+func TestMixedLoadHasQuickAndSlowTransfers(t *testing.T) {
+	r, _ := runOn(t, testsupport.Postgres(t).DSN, "-scenario mixed -duration 300ms")
+
+	require.Len(t, r.Targets, 1)
+	for _, res := range r.Cases[0].Results {
+		assert.Less(t, res.Latency.P50, 400*time.Millisecond)
+		assert.GreaterOrEqual(t, res.Latency.Max, 400*time.Millisecond)
+	}
+}
+
 func TestLocksThatOutliveTheirCallerAreSeenOnTheServer(t *testing.T) {
 	const budget = 400 * time.Millisecond
 	r, _ := runOn(t, testsupport.MariaDB(t).DSN, "-scenario lock-wait -samples 2 -budget "+budget.String())
 
-	ours, plain := r.Cases[0].result(contender.Mysqlx), r.Cases[0].result(contender.DatabaseSQL)
+	ours, plain := r.Cases[0].result(contender.Mysqlx), r.Cases[0].result(contender.Interpolated)
 	assert.EqualValues(t, 2, ours.PastDeadline.Samples)
 	assert.Less(t, ours.PastDeadline.P50, plain.PastDeadline.P50)
 	assert.Zero(t, ours.ConnectionsLost)
 	assert.Positive(t, plain.ConnectionsLost)
 	require.Len(t, r.Targets, 1)
+	assert.Contains(t, r.Targets[0].Measured, "worst")
 	assert.Equal(t, undecided, r.Targets[0].Verdict)
 }
 
@@ -112,7 +170,7 @@ func TestTheAuditFindsWhatWasStoredInPart(t *testing.T) {
 	s := &site{kind: testsupport.AnyPostgres}
 	defer func() { assert.NoError(t, s.close()) }()
 	require.NoError(t, s.open(t.Context(), testsupport.Postgres(t).DSN, 1))
-	require.NoError(t, s.finish(s.query("INSERT INTO @history (transfer, delta) VALUES (2, 5), (3, 0), (4, 0)")))
+	require.NoError(t, s.finish(s.query("INSERT INTO @history (transfer, delta, tid, bid, aid) VALUES (2, 5, 1, 1, 1), (3, 0, 1, 1, 1), (4, 0, 1, 1, 1)")))
 
 	stored, balanced, err := s.audit(t.Context())
 	require.NoError(t, err)
@@ -129,7 +187,7 @@ func TestAWorkerThatDiesIsReportedWithItsLastWords(t *testing.T) {
 	server := contender.Server{Postgres: true, DSN: testsupport.Postgres(t).DSN, Schema: "absent"}
 	p, err := worker.Start(t.Context(), worker.Setup{Contender: contender.BeginFunc, Server: server, Scale: 1})
 	require.NoError(t, err)
-	_, err = p.Run(worker.Job{Clients: 1}, time.Minute, func(worker.Event) {})
+	_, err = p.Run(worker.Job{Plan: generator.Plan{Clients: 1}}, time.Minute, func(worker.Event) {})
 	assert.ErrorContains(t, err, "absent.accounts")
 }
 

@@ -6,19 +6,17 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/txbound/txbound/bench/internal/contender"
+	"github.com/txbound/txbound/bench/internal/store"
 	"github.com/txbound/txbound/bench/internal/worker"
 )
 
-// createTables makes pgbench's tables, with one more column in the history.
 func (s *site) createTables(ctx context.Context, scale int) error {
-	statements := []string{
-		"CREATE TABLE @branches (bid int PRIMARY KEY, bbalance int, filler char(88))",
-		"CREATE TABLE @tellers (tid int PRIMARY KEY, bid int, tbalance int, filler char(84))",
-		"CREATE TABLE @accounts (aid int PRIMARY KEY, bid int, abalance int, filler char(84))",
-		"CREATE TABLE @history (tid int, bid int, aid int, delta int, mtime timestamp NULL, filler char(22), transfer bigint)",
-		"CREATE TABLE @numbers (n int PRIMARY KEY)",
-		"INSERT INTO @numbers VALUES (1)",
+	var statements []string
+	for table := range strings.Lines(store.Schema) {
+		statements = append(statements, strings.Replace(strings.TrimRight(table, ";\r\n"), "TABLE ", "TABLE @", 1))
 	}
+	statements = append(statements, "CREATE TABLE @numbers (n int PRIMARY KEY)", "INSERT INTO @numbers VALUES (1)")
 	for have := 1; have < worker.AccountsPerBranch; have *= 2 { // The servers share no way to generate a series.
 		statements = append(statements, fmt.Sprintf("INSERT INTO @numbers SELECT n + %d FROM @numbers WHERE n <= %d", have, worker.AccountsPerBranch-have))
 	}
@@ -34,7 +32,7 @@ func (s *site) createTables(ctx context.Context, scale int) error {
 	}
 	for _, statement := range statements {
 		if !s.Postgres && strings.HasPrefix(statement, "CREATE") {
-			statement += " ENGINE=InnoDB"
+			statement += " ENGINE=InnoDB CHARSET=utf8mb4"
 		}
 		if _, err := s.db.ExecContext(ctx, s.query(statement)); err != nil {
 			return fmt.Errorf("making the tables: %w", err)
@@ -76,7 +74,11 @@ func (s *site) audit(ctx context.Context) (stored map[int64]bool, balanced bool,
 }
 
 func (s *site) readHistory(ctx context.Context, tx *sql.Tx) (stored map[int64]bool, moved int64, err error) {
-	rows, err := tx.QueryContext(ctx, s.query("SELECT transfer, delta FROM @history"))
+	query, args := "SELECT transfer, delta FROM @history", []any(nil)
+	if !s.Postgres { // A row whose text was mangled does not count.
+		query, args = query+" WHERE HEX(filler) = $1", []any{fmt.Sprintf("%X", contender.Note)}
+	}
+	rows, err := tx.QueryContext(ctx, s.query(query), args...)
 	if err != nil {
 		return nil, 0, err
 	}

@@ -3,32 +3,29 @@ package main
 import (
 	"errors"
 	"fmt"
-	"image/color"
-	"os"
 	"path/filepath"
 	"slices"
 
 	"gonum.org/v1/plot"
 	"gonum.org/v1/plot/plotter"
 	"gonum.org/v1/plot/vg"
-	"gonum.org/v1/plot/vg/draw"
-	"gonum.org/v1/plot/vg/vgimg"
+
+	"github.com/txbound/txbound/bench/internal/generator"
+	"github.com/txbound/txbound/bench/internal/picture"
 )
 
-var (
-	ourColor  = color.RGBA{R: 0x2b, G: 0x7b, B: 0xba, A: 0xff}
-	peerColor = color.Gray{Y: 0xb4}
-)
-
-// drawCharts writes up to three pictures for each server, with a panel for each case.
+// drawCharts writes a picture for each server and kind of scenario, with a panel for each case.
 func drawCharts(cases []*benchCase, folder string) error {
 	pictures := map[string][]*benchCase{}
 	for _, c := range cases {
-		group := throughput
-		if c.stall != "" {
+		group := c.Scenario
+		switch {
+		case c.stall != "":
 			group = allStalls
-		} else if c.Scenario == overload {
-			group = overload
+		case c.Scenario == hotRow:
+			group = throughput
+		case c.Scenario == mixed:
+			group = recovery
 		}
 		name := c.Server + "-" + group + ".png"
 		pictures[name] = append(pictures[name], c)
@@ -42,39 +39,32 @@ func drawCharts(cases []*benchCase, folder string) error {
 }
 
 func drawPicture(cases []*benchCase, path string) error {
-	var panels [][]*plot.Plot
+	var panels []*plot.Plot
 	bars := 0
 	for _, c := range cases {
 		panel, err := c.panel()
 		if err != nil {
 			return err
 		}
-		panels, bars = append(panels, []*plot.Plot{panel}), max(bars, len(c.Results))
+		panels, bars = append(panels, panel), max(bars, len(c.Results))
 	}
-	image := vgimg.New(620, vg.Length(len(panels)*(80+18*bars)))
-	tiles := draw.Tiles{Rows: len(panels), Cols: 1, PadY: 16, PadTop: 8, PadBottom: 8, PadLeft: 8, PadRight: 8}
-	for i, row := range plot.Align(panels, tiles, draw.New(image)) {
-		panels[i][0].Draw(row[0])
-	}
-	file, err := os.Create(path)
-	if err != nil {
-		return err
-	}
-	_, err = vgimg.PngCanvas{Canvas: image}.WriteTo(file)
-	return errors.Join(err, file.Close())
+	return picture.Save(path, vg.Length(80+18*bars), panels...)
 }
 
 // figure is the length of a contender's bar with its whiskers, and its label.
 func (c *benchCase) figure(r *result) (value spread, label string) {
 	switch {
 	case c.stall != "":
-		p99 := milliseconds(r.PastDeadline.P99)
-		value, label = spread{p99, p99, p99}, fmt.Sprintf("%.1f", p99)
+		p99 := generator.Milliseconds(r.PastDeadline.P99)
+		value, label = spread{p99, p99, p99}, fmt.Sprintf("%.1f, worst %.1f", p99, generator.Milliseconds(r.PastDeadline.Max))
 		if n := r.PastDeadline.Samples; n == 0 {
 			label = "no samples"
-		} else if n < enoughSamples {
+		} else if n < generator.EnoughSamples {
 			label += fmt.Sprintf(" (%d samples)", n)
 		}
+	case c.countsFailures():
+		n := float64(r.Failed)
+		value, label = spread{n, n, n}, fmt.Sprint(r.Failed, " of ", r.Transfers)
 	case c.Scenario == overload:
 		value, label = r.Goodput, fmt.Sprintf("%.0f", r.Goodput.Median)
 	default:
@@ -92,6 +82,10 @@ func (c *benchCase) panel() (*plot.Plot, error) {
 	switch {
 	case c.stall != "":
 		p.X.Label.Text = "locks held past the deadline or hang-up, p99 in ms (less is better)"
+	case c.countsFailures():
+		p.X.Label.Text = "transfers that failed (less is better)"
+	case c.Scenario == singleRead:
+		p.X.Label.Text = "reads a second (median and quartiles)"
 	case c.Scenario == overload:
 		p.X.Label.Text = fmt.Sprintf("commits in time a second, of %.0f offered (median and quartiles)", c.Rate)
 	default:
@@ -111,9 +105,9 @@ func (c *benchCase) panel() (*plot.Plot, error) {
 		if err := errors.Join(barErr, whiskerErr); err != nil {
 			return nil, err
 		}
-		bar.Horizontal, bar.XMin, bar.Color, bar.LineStyle.Width = true, y, peerColor, 0
+		bar.Horizontal, bar.XMin, bar.Color, bar.LineStyle.Width = true, y, picture.Gray, 0
 		if r.ours {
-			bar.Color = ourColor
+			bar.Color = picture.Blue
 		}
 		p.Add(bar, whisker)
 		contenders, longest = append(contenders, r.Contender), max(longest, value.High)
@@ -126,7 +120,7 @@ func (c *benchCase) panel() (*plot.Plot, error) {
 	labels.Offset = vg.Point{X: 4, Y: -3}
 	p.Add(labels)
 	p.NominalY(contenders...)
-	p.X.Min, p.X.Max = 0, 1.2*longest
+	p.X.Min, p.X.Max = 0, 1.3*longest
 	p.Y.Min, p.Y.Max = -0.5, float64(len(contenders))-0.5
 	return p, nil
 }

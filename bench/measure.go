@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/txbound/txbound/bench/internal/contender"
+	"github.com/txbound/txbound/bench/internal/generator"
 	"github.com/txbound/txbound/bench/internal/worker"
 	"github.com/txbound/txbound/testsupport"
 )
@@ -69,7 +70,7 @@ func (m *match) run(ctx context.Context, progress io.Writer) error {
 		m.server.Proxy = proxy.Addr()
 	}
 	defer m.stopWorkers()
-	if m.Scenario == overload {
+	if m.Scenario == overload || m.Scenario == recovery {
 		if err := m.findCapacity(ctx); err != nil {
 			return err
 		}
@@ -99,10 +100,14 @@ func order(i, round, n int) int {
 }
 
 func (m *match) findCapacity(ctx context.Context) error {
-	ours, _ := m.sides()
+	name, plain := m.sides()
+	share, job := 2.0, worker.Job{Plan: generator.Plan{Clients: m.Clients, Budget: time.Minute, Duration: m.Slice}, Hot: true}
+	if m.Scenario == recovery {
+		name, share, job.Hot, job.Duration = plain, 0.7, false, m.Slice/4
+	}
 	var rates []float64
 	for range m.Rounds {
-		s, err := m.slice(ctx, ours, worker.Job{Clients: m.Clients, Hot: true, Budget: time.Minute, Duration: m.Slice / 3})
+		s, err := m.slice(ctx, name, job)
 		if err = cmp.Or(err, s.crash); err != nil {
 			return fmt.Errorf("measuring capacity: %w", err)
 		}
@@ -112,7 +117,7 @@ func (m *match) findCapacity(ctx context.Context) error {
 		rates = append(rates, float64(s.tally.Commits)/s.tally.Elapsed.Seconds())
 	}
 	m.Capacity = spreadOf(rates).Median
-	m.Rate = cmp.Or(m.Rate, 2*m.Capacity)
+	m.Rate = cmp.Or(m.Rate, share*m.Capacity)
 	return nil
 }
 
@@ -122,7 +127,7 @@ func (m *match) turn(ctx context.Context, r *result) error {
 		defer m.stopWorkers()
 	}
 	job := m.job()
-	if !job.Watch {
+	if m.closedLoop() {
 		// Probes would slow a closed loop, so they get a slice of their own, which also warms it up.
 		watched := job
 		watched.Watch, watched.Duration = true, job.Duration/3
@@ -148,6 +153,7 @@ type slice struct {
 	holds    []hold
 	stored   map[int64]bool
 	balanced bool
+	read     bool // its calls store nothing
 }
 
 func (m *match) slice(ctx context.Context, name string, job worker.Job) (s slice, err error) {
@@ -164,6 +170,8 @@ func (m *match) slice(ctx context.Context, name string, job worker.Job) (s slice
 			o.compete(ctx, *e.Lock)
 		} else if job.Stall != "" {
 			o.setOff(alive, p, job, samples)
+		} else if job.Freeze > 0 {
+			o.freeze(ctx, job.Budget/4, job.Freeze)
 		}
 	})
 	ended()
@@ -173,7 +181,7 @@ func (m *match) slice(ctx context.Context, name string, job worker.Job) (s slice
 	if err := o.tasks.Wait(); err != nil {
 		return s, fmt.Errorf("watching locks: %w", err)
 	}
-	s.holds = o.holds
+	s.holds, s.read = o.holds, m.Scenario == singleRead
 	if s.stored, s.balanced, err = m.site.audit(ctx); err != nil {
 		return s, fmt.Errorf("checking the books: %w", err)
 	}
@@ -195,7 +203,7 @@ func (m *match) worker(ctx context.Context, name string) (*worker.Process, error
 	if p := m.workers[name]; p != nil {
 		return p, nil
 	}
-	setup := worker.Setup{Contender: name, Server: m.server, Scale: m.opts.scale}
+	setup := worker.Setup{Contender: name, Server: m.server, Scale: m.opts.scale, Read: m.Scenario == singleRead}
 	if name == m.opts.profile {
 		setup.Profile = filepath.Join(m.opts.out, notInFileName.ReplaceAllString(name+" "+m.title(), "-")+".prof")
 	}

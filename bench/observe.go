@@ -66,7 +66,7 @@ func (o *observer) setOff(ctx context.Context, p *worker.Process, job worker.Job
 		for i := 0; i < n && ctx.Err() == nil; i++ {
 			account := 1 + 2*i
 			if job.Stall == contender.LockWait {
-				if err := o.block(ctx, contender.Blocker(account), job.StallFor); err != nil {
+				if err := o.block(ctx, job.StallFor, lockAccount, contender.Blocker(account)); err != nil {
 					return err
 				}
 			}
@@ -81,19 +81,28 @@ func stallGap(job worker.Job) time.Duration {
 	return max(time.Millisecond, job.StallFor*4/time.Duration(3*min(job.Clients, contender.PoolSize)))
 }
 
-// block returns once it has locked the account, which stays so for d.
-func (o *observer) block(ctx context.Context, account int, d time.Duration) error {
+// freeze stalls every transfer for d, after a delay.
+func (o *observer) freeze(ctx context.Context, delay, d time.Duration) {
+	o.tasks.Go(func() error {
+		time.Sleep(delay)
+		return o.block(ctx, d, "SELECT bid FROM @branches ORDER BY bid FOR UPDATE")
+	})
+}
+
+// block runs a query that takes locks, and returns. They are held until d after it was sent.
+func (o *observer) block(ctx context.Context, d time.Duration, query string, args ...any) error {
 	ctx = context.WithoutCancel(ctx) // Cancelling would cost a warm connection.
 	tx, err := o.site.db.BeginTx(ctx, nil)
 	if err != nil {
 		return err
 	}
-	if _, err := tx.ExecContext(ctx, o.site.query(lockAccount), account); err != nil {
+	end := time.Now().Add(d)
+	if _, err := tx.ExecContext(ctx, o.site.query(query), args...); err != nil {
 		_ = tx.Rollback()
 		return err
 	}
 	o.tasks.Go(func() error {
-		time.Sleep(d)
+		time.Sleep(time.Until(end))
 		return tx.Rollback()
 	})
 	return nil

@@ -38,7 +38,7 @@ func parseOptions(args []string, usage io.Writer) (options, error) {
 		servers, scenarios, contended string
 		serverNames                   = names(defaultServers, testsupport.Kind.String)
 		contenderNames                = names(contender.All, func(c contender.Contender) string { return c.Name })
-		scenarioNames                 = append([]string{throughput, hotRow, overload, allStalls}, names(stalls, func(s contender.Stall) string { return string(s) })...)
+		scenarioNames                 = append([]string{singleRead, throughput, hotRow, overload, recovery, mixed, allStalls}, names(stalls, func(s contender.Stall) string { return string(s) })...)
 	)
 	anyOf := func(valid []string) string { return "a comma-separated `list` of " + strings.Join(valid, ", ") }
 	f := flag.NewFlagSet("bench", flag.ContinueOnError)
@@ -49,10 +49,10 @@ func parseOptions(args []string, usage io.Writer) (options, error) {
 	f.StringVar(&o.dsn, "dsn", "", "your own server, in the form of pgx or go-sql-driver/mysql (default $"+dsnVar+")")
 	f.IntVar(&o.clients, "clients", 0, "concurrent clients, on a pool of 16 (default 1 and 16)")
 	f.Float64Var(&o.rate, "rate", 0, "transfers offered each second in overload (default twice txbound's capacity)")
-	f.DurationVar(&o.budget, "budget", 0, "time allowed for a transfer (default 5s; overload 100ms; stalls 40ms)")
+	f.DurationVar(&o.budget, "budget", 0, "time allowed for a transfer (default 5s; overload 100ms; recovery 1s and 500ms; stalls 40ms)")
 	latency := f.Duration("latency", 0, "time added to each round trip (default 0 and 1ms; stalls 0)")
-	f.DurationVar(&o.duration, "duration", 0, "length of a contender's slice in a round (default 100ms; overload 700ms)")
-	f.IntVar(&o.rounds, "rounds", 0, "slices for each contender (default 7; overload 3; stalls 2)")
+	f.DurationVar(&o.duration, "duration", 0, "length of a contender's slice in a round (default 100ms; overload 700ms; recovery about 2s; mixed 3s)")
+	f.IntVar(&o.rounds, "rounds", 0, "slices for each contender (default 7; overload 3; stalls 2; recovery and mixed 1)")
 	f.IntVar(&o.samples, "samples", 0, "stalled transfers for each contender (default 220 for txbound and mysqlx, else 110)")
 	f.IntVar(&o.scale, "scale", 10, "pgbench's scale: branches, of 100,000 accounts each")
 	f.StringVar(&o.out, "out", "bench/out", "`folder` for JSON, charts and profiles")

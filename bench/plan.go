@@ -7,15 +7,19 @@ import (
 	"time"
 
 	"github.com/txbound/txbound/bench/internal/contender"
+	"github.com/txbound/txbound/bench/internal/generator"
 	"github.com/txbound/txbound/bench/internal/worker"
 	"github.com/txbound/txbound/testsupport"
 )
 
 // The scenarios. Each stall is one too.
 const (
+	singleRead = "read"
 	throughput = "throughput"
 	hotRow     = "hot-row"
 	overload   = "overload"
+	recovery   = "recovery"
+	mixed      = "mixed"
 	allStalls  = "stalls"
 )
 
@@ -36,8 +40,9 @@ type benchCase struct {
 	Budget   time.Duration
 	Slice    time.Duration `json:",omitempty"`
 	Rounds   int
-	Capacity float64 `json:",omitempty"` // of txbound or mysqlx, in a closed loop
+	Capacity float64 `json:",omitempty"` // in a closed loop: of txbound or mysqlx, or in recovery of the plain driver
 	Rate     float64 `json:",omitempty"`
+	Freeze   float64 `json:",omitempty"` // in recovery, for how many budgets no transfer can finish
 	Results  []*result
 
 	postgres bool
@@ -46,14 +51,22 @@ type benchCase struct {
 
 // plan lists the cases for one kind of server.
 func (o *options) plan(kind testsupport.Kind) []*benchCase {
-	const all, brief = contender.PoolSize, 100 * time.Millisecond
-	defaults := []benchCase{
-		{Scenario: throughput, Clients: 1, Budget: 5 * time.Second, Slice: brief, Rounds: 7},
-		{Scenario: throughput, Clients: all, Budget: 5 * time.Second, Slice: brief, Rounds: 7},
-		{Scenario: throughput, Clients: 1, Latency: oneHop, Budget: 5 * time.Second, Slice: brief, Rounds: 7},
-		{Scenario: hotRow, Clients: all, Latency: oneHop, Budget: 5 * time.Second, Slice: brief, Rounds: 7},
-		{Scenario: overload, Clients: all, Latency: oneHop, Budget: overloadBudget, Slice: 700 * time.Millisecond, Rounds: 3, Rate: o.rate},
+	const all, ample = contender.PoolSize, 5 * time.Second
+	var defaults []benchCase
+	closedLoop := func(scenario string, clients int, latency time.Duration) {
+		defaults = append(defaults, benchCase{Scenario: scenario, Clients: clients, Latency: latency, Budget: ample, Slice: 100 * time.Millisecond, Rounds: 7})
 	}
+	for _, scenario := range []string{singleRead, throughput} {
+		closedLoop(scenario, 1, 0)
+		closedLoop(scenario, all, 0)
+		closedLoop(scenario, 1, oneHop)
+	}
+	closedLoop(hotRow, all, oneHop)
+	defaults = append(defaults,
+		benchCase{Scenario: overload, Clients: all, Latency: oneHop, Budget: overloadBudget, Slice: 700 * time.Millisecond, Rounds: 3, Rate: o.rate},
+		benchCase{Scenario: recovery, Clients: all, Latency: oneHop, Budget: time.Second, Freeze: 0.95, Rounds: 1},
+		benchCase{Scenario: recovery, Clients: all, Latency: oneHop, Budget: 500 * time.Millisecond, Freeze: 1.5, Rounds: 1},
+		benchCase{Scenario: mixed, Clients: all, Budget: ample, Slice: 3 * time.Second, Rounds: 1, Rate: worker.MixedRate})
 	for _, stall := range stalls {
 		defaults = append(defaults, benchCase{Scenario: string(stall), stall: stall, Clients: all, Budget: 40 * time.Millisecond, Rounds: 2})
 	}
@@ -67,10 +80,11 @@ func (o *options) plan(kind testsupport.Kind) []*benchCase {
 		c.Clients, c.Rounds, c.Budget = cmp.Or(o.clients, c.Clients), cmp.Or(o.rounds, c.Rounds), cmp.Or(o.budget, c.Budget)
 		c.Latency = *cmp.Or(o.latency, &c.Latency)
 		if c.stall == "" {
-			c.Slice = cmp.Or(o.duration, c.Slice)
+			c.Slice = cmp.Or(o.duration, c.Slice, 2*c.freeze()+c.Budget/2)
 		}
+		ours, plain := c.sides()
 		for _, who := range contender.All {
-			repeats := o.brief && kind == testsupport.Postgres15 && who.Name != contender.Txbound && who.Name != contender.BeginFunc
+			repeats := o.brief && kind == testsupport.Postgres15 && (who.Name != ours && who.Name != plain || c.countsFailures())
 			if wanted(o.contenders, who.Name) && c.admits(who) && !repeats {
 				c.Results = append(c.Results, newResult(who))
 			}
@@ -83,23 +97,37 @@ func (o *options) plan(kind testsupport.Kind) []*benchCase {
 }
 
 func (c *benchCase) admits(who contender.Contender) bool {
+	ours, plain := c.sides()
 	switch {
-	case who.Postgres != c.postgres:
+	case who.Postgres != c.postgres || !who.Runs(c.Scenario == singleRead):
 		return false
-	case who.Name == contender.Batched: // It has no deadline to keep.
-		return c.Scenario == throughput || c.Scenario == hotRow
-	case c.stall == contender.SlowBatch: // database/sql has no batches.
-		return who.Postgres && who.Name != contender.ThroughSQL
+	case c.closedLoop() || who.Name == ours || who.Name == plain:
+		return c.stall != contender.SlowBatch || who.Postgres // database/sql has no batches.
+	case c.countsFailures() || !who.Postgres || who.Name == contender.Batched || who.Name == contender.Sqlc:
+		return false
 	}
-	return true
+	return c.stall != contender.SlowBatch || who.Name != contender.ThroughSQL
 }
 
-// sides names the contender that the targets are about, and the plain driver.
+func (c *benchCase) closedLoop() bool {
+	return c.Scenario == singleRead || c.Scenario == throughput || c.Scenario == hotRow
+}
+
+// countsFailures reports whether the load is within capacity, so that the figure
+// of interest is how many transfers fail.
+func (c *benchCase) countsFailures() bool { return c.Scenario == recovery || c.Scenario == mixed }
+
+func (c *benchCase) freeze() time.Duration { return time.Duration(c.Freeze * float64(c.Budget)) }
+
+// sides names txbound with nothing tuned, and the plain driver at its best.
 func (c *benchCase) sides() (ours, plain string) {
-	if c.postgres {
-		return contender.Txbound, contender.BeginFunc
+	switch {
+	case !c.postgres:
+		return contender.Mysqlx, contender.Interpolated
+	case c.Scenario == singleRead:
+		return contender.Txbound, contender.BarePool
 	}
-	return contender.Mysqlx, contender.DatabaseSQL
+	return contender.Txbound, contender.BeginFunc
 }
 
 func (c *benchCase) result(name string) *result {
@@ -116,7 +144,11 @@ func (c *benchCase) title() string {
 	}
 	load := fmt.Sprint(c.Clients, " clients")
 	switch {
-	case c.stall != "" || c.Scenario == overload:
+	case c.Scenario == recovery:
+		load = fmt.Sprintf("%v stall, %v budget", c.freeze(), c.Budget)
+	case c.Scenario == mixed:
+		load = "quick and slow under one name"
+	case !c.closedLoop():
 		load = fmt.Sprint(c.Budget, " budget")
 	case c.Clients == 1:
 		load = "1 client"
@@ -125,13 +157,16 @@ func (c *benchCase) title() string {
 }
 
 func (c *benchCase) job() worker.Job {
-	job := worker.Job{Clients: c.Clients, Hot: c.Scenario == hotRow, Budget: c.Budget, Duration: c.Slice}
+	job := worker.Job{
+		Plan: generator.Plan{Clients: c.Clients, Budget: c.Budget, Duration: c.Slice, Rate: c.Rate},
+		Hot:  c.Scenario == hotRow || c.Scenario == overload, Mixed: c.Scenario == mixed, Freeze: c.freeze(),
+	}
 	switch {
 	case c.stall != "":
 		job.Stall, job.StallFor, job.Watch = c.stall, stallBudgets*c.Budget, true
 	case c.Scenario == overload:
 		// Everyone keeps up until the queue is one budget long, so that part is not timed.
-		job.Hot, job.Rate, job.LeadIn, job.Watch = true, c.Rate, 3*c.Budget, true
+		job.LeadIn, job.Watch = 3*c.Budget, true
 	}
 	return job
 }

@@ -78,8 +78,11 @@ func newTable(out io.Writer, heading string) *tabwriter.Writer {
 
 func (c *benchCase) print(out io.Writer) {
 	fmt.Fprint(out, "\n", c.title())
-	if c.Scenario == overload {
-		fmt.Fprintf(out, ": %.0f/s offered, capacity %.0f/s", c.Rate, c.Capacity)
+	if c.Rate > 0 {
+		fmt.Fprintf(out, ": %.0f/s offered", c.Rate)
+	}
+	if c.Capacity > 0 {
+		fmt.Fprintf(out, ", capacity %.0f/s", c.Capacity)
 	}
 	fmt.Fprintln(out)
 	_, plain := c.sides()
@@ -99,7 +102,7 @@ func (c *benchCase) print(out io.Writer) {
 		if len(r.Crashes) > 0 {
 			notes = append(notes, fmt.Sprintf("%s crashed in %d of its slices: %s", r.Contender, len(r.Crashes), r.Crashes[0]))
 		}
-		if r.FirstError != "" && c.stall == "" && c.Scenario != overload {
+		if r.FirstError != "" && (c.closedLoop() || c.countsFailures()) {
 			notes = append(notes, r.Contender+" failed: "+r.FirstError)
 		}
 	}
@@ -111,15 +114,4 @@ func (c *benchCase) print(out io.Writer) {
 
 func (s spread) format(verb string) string {
 	return fmt.Sprintf(verb+" ("+verb+"-"+verb+")", s.Median, s.Low, s.High)
-}
-
-func (d distribution) String() string {
-	if d.Samples == 0 {
-		return "-"
-	}
-	p99 := "-"
-	if d.Samples >= enoughSamples {
-		p99 = fmt.Sprintf("%.1f", milliseconds(d.P99))
-	}
-	return fmt.Sprintf("%.1f/%s/%.1f", milliseconds(d.P50), p99, milliseconds(d.Max))
 }

@@ -3,12 +3,11 @@ package main
 import (
 	"cmp"
 	"slices"
-	"time"
 
-	"github.com/HdrHistogram/hdrhistogram-go"
 	"gonum.org/v1/gonum/stat"
 
 	"github.com/txbound/txbound/bench/internal/contender"
+	"github.com/txbound/txbound/bench/internal/generator"
 	"github.com/txbound/txbound/bench/internal/worker"
 )
 
@@ -18,7 +17,7 @@ type result struct {
 	Rounds              []round
 	Throughput, Goodput spread
 
-	Latency, LockHold, PastDeadline distribution
+	Latency, LockHold, PastDeadline generator.Distribution
 
 	Transfers, Failed int64 // in the timed slices, lead-in included
 	RoundTrips        float64
@@ -31,6 +30,8 @@ type result struct {
 
 	ours  bool
 	trips int64
+
+	latency, lockHold, pastDeadline generator.Histogram
 }
 
 // A round has rates for each second, which are zero after a crash.
@@ -51,13 +52,15 @@ func (r *result) addEvidence(s slice) {
 		r.Crashes = append(r.Crashes, s.crash.Error())
 		return
 	}
-	r.FalseOutcomes += falseOutcomes(s.tally, s.stored)
+	if !s.read {
+		r.FalseOutcomes += falseOutcomes(s.tally, s.stored)
+	}
 	r.UnknownOutcomes += len(s.tally.InDoubt)
 	r.ConnectionsLost += s.tally.Lost
 	r.FirstError = cmp.Or(r.FirstError, s.tally.FirstError)
 	for _, h := range s.holds {
-		r.LockHold.add(h.freed.Sub(h.At))
-		r.PastDeadline.add(h.freed.Sub(cmp.Or(s.tally.HungUp[h.Transfer], h.Deadline)))
+		r.lockHold.Add(h.freed.Sub(h.At))
+		r.pastDeadline.Add(h.freed.Sub(cmp.Or(s.tally.HungUp[h.Transfer], h.Deadline)))
 	}
 }
 
@@ -71,9 +74,7 @@ func (r *result) addRound(t *worker.Tally) {
 	r.Transfers += t.Started
 	r.Failed += t.Started - int64(len(t.Succeeded)+len(t.InDoubt))
 	r.trips += t.RoundTrips
-	for _, latency := range t.Latencies {
-		r.Latency.add(latency)
-	}
+	r.latency.Add(t.Latencies...)
 }
 
 func (r *result) summarize() {
@@ -83,9 +84,7 @@ func (r *result) summarize() {
 	}
 	r.Throughput, r.Goodput = spreadOf(throughputs), spreadOf(goodputs)
 	r.RoundTrips = float64(r.trips) / float64(max(1, r.Transfers))
-	r.Latency.summarize()
-	r.LockHold.summarize()
-	r.PastDeadline.summarize()
+	r.Latency, r.LockHold, r.PastDeadline = r.latency.Distribution(), r.lockHold.Distribution(), r.pastDeadline.Distribution()
 }
 
 // speedOver compares throughput round by round, since the machine's speed
@@ -118,31 +117,3 @@ func spreadOf(values []float64) spread {
 		High:   stat.Quantile(0.75, stat.Empirical, values, nil),
 	}
 }
-
-// enoughSamples is the fewest from which a p99 is more than the maximum.
-const enoughSamples = 100
-
-// A distribution sums up the durations of all rounds, to three digits.
-type distribution struct {
-	Samples       int64
-	P50, P99, Max time.Duration
-	microseconds  *hdrhistogram.Histogram
-}
-
-func (d *distribution) add(sample time.Duration) {
-	if d.microseconds == nil {
-		d.microseconds = hdrhistogram.New(1, time.Hour.Microseconds(), 3)
-	}
-	_ = d.microseconds.RecordValue(min(max(sample, 0), time.Hour).Microseconds()) // It is in range.
-}
-
-func (d *distribution) summarize() {
-	if h := d.microseconds; h != nil {
-		at := func(percentile float64) time.Duration {
-			return time.Duration(h.ValueAtPercentile(percentile)) * time.Microsecond
-		}
-		*d = distribution{Samples: h.TotalCount(), P50: at(50), P99: at(99), Max: at(100)}
-	}
-}
-
-func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }

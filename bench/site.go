@@ -86,6 +86,7 @@ func (s *site) startServer(ctx context.Context) error {
 	if s.Postgres {
 		settings = map[string]string{"synchronous_commit": "off", "shared_buffers": "512MB"}
 	}
+	settings["max_connections"] = "400" // so that every contender's pool can stay open
 	server, err := testsupport.Start(ctx, s.kind, testsupport.Options{Settings: settings})
 	if err != nil {
 		return err

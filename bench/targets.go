@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/txbound/txbound/bench/internal/contender"
-	"github.com/txbound/txbound/testsupport"
+	"github.com/txbound/txbound/bench/internal/generator"
 )
 
 // A target is one of the project's performance targets, as this run measured it.
@@ -19,24 +19,44 @@ const (
 	undecided = "too few samples"
 )
 
-// statements is how many a transfer has.
+// statements is how many a transfer has. Only one of them has a result.
 const statements = 5
 
-// speedTargets hold for the given case only.
-var speedTargets = []struct {
-	scenario   string
-	clients    int
-	latency    time.Duration
-	ours, peer string
-	ratio      float64
+// tripTargets give the most round trips: a number, added to the peer's if there is one.
+var tripTargets = []struct {
+	scenario, ours, peer string
+	trips                float64
 }{
-	{throughput, 1, 0, contender.Txbound, contender.BeginFunc, 1},
-	{throughput, contender.PoolSize, 0, contender.Txbound, contender.BeginFunc, 1},
-	{throughput, 1, oneHop, contender.Txbound, contender.BeginFunc, 1.12},
-	{throughput, 1, oneHop, contender.Txbound, contender.Recipe, 1.9},
-	{throughput, 1, 0, contender.Queue, contender.BeginFunc, 2},
-	{throughput, 1, oneHop, contender.Queue, contender.BeginFunc, 3},
-	{hotRow, contender.PoolSize, oneHop, contender.Queue, contender.BeginFunc, 8},
+	{singleRead, contender.Txbound, "", 1},
+	{singleRead, contender.ThroughSQL, "", 1},
+	{singleRead, contender.Mysqlx, contender.DatabaseSQL, 0},
+	{singleRead, contender.MysqlxThroughSQL, contender.DatabaseSQL, 0},
+	{singleRead, contender.MysqlxInterpolated, contender.Interpolated, 0},
+	{singleRead, contender.MysqlxBothFlags, contender.Interpolated, 0},
+	{throughput, contender.Txbound, "", statements + 1},
+	{throughput, contender.Queue, "", 2},
+	{throughput, contender.Sqlc, "", 2},
+	{throughput, contender.Mysqlx, contender.DatabaseSQL, 1},
+	{throughput, contender.MysqlxInterpolated, contender.Interpolated, 1},
+	{throughput, contender.MysqlxBothFlags, "", statements + 1},
+	{throughput, contender.MysqlxQueue, "", 2},
+	{throughput, contender.MysqlxSqlc, "", 2},
+}
+
+// speedTargets give the least ratio for one client and for a full pool of them
+// directly, for one client at a distance, and on the hot row. Zero is no target.
+var speedTargets = []struct {
+	scenario, ours, peer string
+	one, all, far, hot   float64
+}{
+	{singleRead, contender.Txbound, contender.BarePool, 0.8, 0.9, 0.97, 0},
+	{singleRead, contender.Txbound, contender.Recipe, 2, 2, 3.5, 0},
+	{throughput, contender.Txbound, contender.BeginFunc, 1, 1, 1.12, 0},
+	{throughput, contender.Queue, contender.BeginFunc, 2, 0, 3, 9},
+	{throughput, contender.Sqlc, contender.BeginFunc, 2, 0, 3, 9},
+	{throughput, contender.MysqlxBothFlags, contender.Interpolated, 1.05, 0, 1.12, 0},
+	{throughput, contender.MysqlxQueue, contender.Interpolated, 1.7, 0, 3, 5},
+	{throughput, contender.MysqlxSqlc, contender.Interpolated, 1.7, 0, 3, 5},
 }
 
 // judge lists the targets that the cases cover.
@@ -47,6 +67,7 @@ func judge(cases []*benchCase) []target {
 		j.roundTrips()
 		j.speed()
 		j.overload()
+		j.failures()
 		j.stalls()
 		all = append(all, j.targets...)
 	}
@@ -66,47 +87,44 @@ func (j *judgement) add(measure, want, measured string, ok bool) {
 	j.targets = append(j.targets, target{j.title(), measure, want, measured, verdict})
 }
 
-func (j *judgement) mariaDB() bool { return j.Server == testsupport.MariaDB1011.String() }
-
 func (j *judgement) roundTrips() {
-	if j.Scenario != throughput || j.Clients != 1 {
-		return
-	}
-	most := map[string]float64{contender.Txbound: statements + 1, contender.Queue: 2, contender.Mysqlx: statements + 3}
-	if j.mariaDB() {
-		most[contender.Mysqlx] = statements + 2
-	}
-	for _, r := range j.Results {
-		if want, ok := most[r.Contender]; ok {
-			j.add(r.Contender+" round trips", fmt.Sprint("≤ ", want), fmt.Sprintf("%.2f", r.RoundTrips),
-				r.RoundTrips < want+0.005 && r.Transfers > 0 && r.Failed == 0)
+	for _, t := range tripTargets {
+		ours, peer := j.result(t.ours), j.result(t.peer)
+		if j.Scenario != t.scenario || j.Clients != 1 || ours == nil || t.peer != "" && peer == nil {
+			continue
 		}
+		most, want := t.trips, fmt.Sprint("≤ ", t.trips)
+		if peer != nil {
+			most += peer.RoundTrips
+			want = fmt.Sprintf("≤ %.2f (%s + %v)", most, t.peer, t.trips)
+		}
+		j.add(t.ours+" round trips", want, fmt.Sprintf("%.2f", ours.RoundTrips), ours.RoundTrips < most+0.005 && ours.Transfers > 0 && ours.Failed == 0)
 	}
 }
 
 func (j *judgement) speed() {
 	for _, t := range speedTargets {
-		if j.Scenario == t.scenario && j.Clients == t.clients && j.Latency == t.latency {
-			j.faster(t.ours, t.peer, t.ratio)
+		var want float64
+		switch full := j.Clients == contender.PoolSize; {
+		case j.Scenario == hotRow && full && j.Latency == oneHop:
+			want = t.hot
+		case j.Scenario != t.scenario:
+		case j.Clients == 1 && j.Latency == 0:
+			want = t.one
+		case full && j.Latency == 0:
+			want = t.all
+		case j.Clients == 1 && j.Latency == oneHop:
+			want = t.far
 		}
-	}
-	if j.Scenario == throughput && j.Clients == 1 && j.Latency == oneHop {
-		want := 1.4
-		if j.mariaDB() {
-			want = 1.6
+		if ratio, ok := j.result(t.ours).speedOver(j.result(t.peer)); ok && want > 0 {
+			j.add(t.ours+" / "+t.peer, fmt.Sprintf("≥ %v×", want), ratio.format("%.3f"), ratio.Median >= want)
 		}
-		j.faster(contender.Mysqlx, contender.DatabaseSQL, want)
-	}
-}
-
-func (j *judgement) faster(ours, peer string, want float64) {
-	if ratio, ok := j.result(ours).speedOver(j.result(peer)); ok {
-		j.add(ours+" / "+peer, fmt.Sprintf("≥ %v×", want), ratio.format("%.3f"), ratio.Median >= want)
 	}
 }
 
 func (j *judgement) overload() {
-	ours := j.result(contender.Txbound)
+	name, _ := j.sides()
+	ours := j.result(name)
 	if j.Scenario != overload || ours == nil || j.Latency != oneHop || j.Budget != overloadBudget || j.Rate != 2*j.Capacity {
 		return
 	}
@@ -123,11 +141,22 @@ func (j *judgement) overload() {
 			ratios = append(ratios, ours.Rounds[i].Goodput/max(theirs.Goodput, 1/j.Slice.Seconds()))
 		}
 		ratio := spreadOf(ratios)
-		j.add("goodput / best peer ("+best.Contender+")", "≥ 10×", ratio.format("%.1f"), ratio.Median >= 10)
+		j.add("goodput / best peer ("+best.Contender+")", "≥ 20×", ratio.format("%.1f"), ratio.Median >= 20)
 	}
 	share := 100 * ours.Goodput.Median / j.Capacity
-	j.add("goodput / capacity", "≥ 80%", fmt.Sprintf("%.1f%%", share), share >= 80)
+	j.add("goodput / capacity", "≥ 90%", fmt.Sprintf("%.1f%%", share), share >= 90)
 	j.add("connections lost", "0", fmt.Sprint(ours.ConnectionsLost), ours.ConnectionsLost == 0 && len(ours.Crashes) == 0)
+}
+
+func (j *judgement) failures() {
+	name, peer := j.sides()
+	ours, plain := j.result(name), j.result(peer)
+	if !j.countsFailures() || ours == nil || plain == nil {
+		return
+	}
+	j.add("transfers that failed", fmt.Sprintf("≤ %d (%s)", plain.Failed, peer),
+		fmt.Sprintf("%d of %d, slowest %.0fms", ours.Failed, ours.Transfers, generator.Milliseconds(ours.Latency.Max)),
+		ours.Failed <= plain.Failed && len(ours.Crashes) == 0)
 }
 
 func (j *judgement) stalls() {
@@ -136,13 +165,15 @@ func (j *judgement) stalls() {
 	if j.stall == "" || ours == nil || j.Latency != 0 {
 		return
 	}
-	measure, most := "locks held past the deadline, p99", 10*time.Millisecond
+	const most = 10 * time.Millisecond
+	measure := "locks held past the deadline, p99"
 	if j.stall == contender.HangUp {
-		measure, most = "cancel to locks free, p99", 15*time.Millisecond
+		measure = "cancel to locks free, p99"
 	}
 	past := ours.PastDeadline
-	j.add(measure, fmt.Sprint("≤ ", most), fmt.Sprintf("%.2fms of %d", milliseconds(past.P99), past.Samples), past.P99 <= most)
-	if past.Samples < enoughSamples {
+	measured := fmt.Sprintf("%.2fms of %d, worst %.2fms", generator.Milliseconds(past.P99), past.Samples, generator.Milliseconds(past.Max))
+	j.add(measure, fmt.Sprint("≤ ", most), measured, past.P99 <= most)
+	if past.Samples < generator.EnoughSamples {
 		j.targets[len(j.targets)-1].Verdict = undecided
 	}
 }

@@ -28,19 +28,39 @@ func newPool(s Server, m *Meter, adjust ...func(*pgxpool.Config)) (*pgxpool.Pool
 	return pgxpool.NewWithConfig(context.Background(), config)
 }
 
-func openUnits(s Server, q *queries, m *Meter, repo func(*pgxtx.DB) repository, adjust ...func(*pgxpool.Config)) (Func, error) {
+func newDB(s Server, m *Meter, adjust ...func(*pgxpool.Config)) (*pgxtx.DB, error) {
 	pool, err := newPool(s, m, adjust...)
 	if err != nil {
 		return nil, err
 	}
-	db, err := pgxtx.New(pool, txn.Config{})
+	return pgxtx.New(pool, txn.Config{})
+}
+
+func openUnits(s Server, q *queries, m *Meter, repo func(*pgxtx.DB) repository, adjust ...func(*pgxpool.Config)) (Func, error) {
+	db, err := newDB(s, m, adjust...)
 	if err != nil {
 		return nil, err
 	}
-	return inUnit(db, q, repo(db)), nil
+	return inUnit(db, q.transferOn(repo(db))), nil
 }
 
-func unchanged(db *pgxtx.DB) repository { return pgxRepository{db} }
+func readAutocommit(repo func(*pgxtx.DB) repository) opener {
+	return func(s Server, q *queries, m *Meter) (Func, error) {
+		db, err := newDB(s, m, pgxtx.Configure)
+		if err != nil {
+			return nil, err
+		}
+		return q.readOn(repo(db.Autocommit(0))), nil
+	}
+}
+
+func readBarePool(s Server, q *queries, m *Meter) (Func, error) {
+	pool, err := newPool(s, m)
+	return q.readOn(pgxRepository{pool}), err
+}
+
+func throughSQL(db *pgxtx.DB) repository { return sqlRepository{db.SQL()} }
+func unchanged(db *pgxtx.DB) repository  { return pgxRepository{db} }
 
 func openTxbound(s Server, q *queries, m *Meter) (Func, error) {
 	return openUnits(s, q, m, unchanged, pgxtx.Configure)
@@ -51,11 +71,11 @@ func openUnconfigured(s Server, q *queries, m *Meter) (Func, error) {
 }
 
 func openQueue(s Server, q *queries, m *Meter) (Func, error) {
-	return openUnits(s, q, m, func(db *pgxtx.DB) repository { return queueRepository{pgxRepository{db}, db} }, pgxtx.Configure)
+	return openUnits(s, q, m, func(db *pgxtx.DB) repository { return queueRepository{pgxRepository{db}, db.Queue} }, pgxtx.Configure)
 }
 
 func openThroughSQL(s Server, q *queries, m *Meter) (Func, error) {
-	return openUnits(s, q, m, func(db *pgxtx.DB) repository { return sqlRepository{db.SQL()} }, pgxtx.Configure)
+	return openUnits(s, q, m, throughSQL, pgxtx.Configure)
 }
 
 func openBeginFunc(s Server, q *queries, m *Meter) (Func, error) {
@@ -80,22 +100,24 @@ func openManager(s Server, q *queries, m *Meter) (Func, error) {
 
 // openRecipe lets the ctx of the statements outlast the deadline, so that the
 // server's limit fires first and the connection survives.
-func openRecipe(s Server, q *queries, m *Meter) (Func, error) {
-	pool, err := newPool(s, m)
-	return func(ctx context.Context, t *Transfer) error {
-		ctx, cancel := context.WithDeadline(ctx, t.Deadline.Add(time.Second))
-		defer cancel()
-		waiting, stopWaiting := context.WithDeadline(ctx, t.Deadline)
-		conn, err := pool.Acquire(waiting)
-		stopWaiting()
-		if err != nil {
-			return err
-		}
-		defer conn.Release()
-		return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
-			return q.run(ctx, recipeRepository{pgxRepository{tx}, t.Deadline}, t)
-		})
-	}, err
+func openRecipe(work func(*queries, context.Context, repository, *Transfer) error) opener {
+	return func(s Server, q *queries, m *Meter) (Func, error) {
+		pool, err := newPool(s, m)
+		return func(ctx context.Context, t *Transfer) error {
+			ctx, cancel := context.WithDeadline(ctx, t.Deadline.Add(time.Second))
+			defer cancel()
+			waiting, stopWaiting := context.WithDeadline(ctx, t.Deadline)
+			conn, err := pool.Acquire(waiting)
+			stopWaiting()
+			if err != nil {
+				return err
+			}
+			defer conn.Release()
+			return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
+				return work(q, ctx, recipeRepository{pgxRepository{tx}, t.Deadline}, t)
+			})
+		}, err
+	}
 }
 
 // openBatched takes two round trips, the fewest that let the caller see the

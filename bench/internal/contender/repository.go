@@ -9,8 +9,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
-
-	pgxtx "github.com/txbound/txbound/pgx"
 )
 
 // pgxRepository is repository code as it is written for pgx.
@@ -42,12 +40,12 @@ func (r pgxRepository) writeAll(ctx context.Context, times int, query string, ar
 
 // queueRepository has Queue in place of Exec.
 type queueRepository struct {
-	pgxRepository
-	queue *pgxtx.DB
+	repository
+	queue func(context.Context, string, ...any) error
 }
 
 func (r queueRepository) write(ctx context.Context, query string, args ...any) error {
-	return r.queue.Queue(ctx, query, args...)
+	return r.queue(ctx, query, args...)
 }
 
 func (r queueRepository) writeAll(ctx context.Context, times int, query string, args ...any) error {

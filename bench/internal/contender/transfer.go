@@ -30,6 +30,10 @@ type Transfer struct {
 	Locked   func() // if set, called as soon as the server is known to have locked Account
 }
 
+// Note is the text in each row of the history on MySQL and MariaDB. Text that is
+// not ASCII, like a time, is more work for a driver that interpolates arguments.
+const Note = "Überweisung 振込 💶"
+
 // Blocker is the account that a transfer on this one waits for in a [LockWait].
 func Blocker(account int) int { return account + 1 }
 
@@ -37,6 +41,8 @@ func Blocker(account int) int { return account + 1 }
 // the session can lead it to other tables.
 type queries struct {
 	account, balance, teller, branch, history, sleep string
+
+	noted bool // the history takes a time and a text too
 }
 
 func newQueries(s Server) queries {
@@ -51,6 +57,8 @@ func newQueries(s Server) queries {
 	}
 	if s.Postgres {
 		q.sleep = "SELECT pg_sleep($1)"
+	} else {
+		q.history, q.noted = text("INSERT INTO %s.history (tid, bid, aid, delta, transfer, mtime, filler) VALUES ($1, $2, $3, $4, $5, $6, $7)"), true
 	}
 	return q
 }
@@ -72,7 +80,22 @@ type repository interface {
 	writeAll(ctx context.Context, times int, query string, args ...any) error
 }
 
-// run is the use case, the same for every contender but the hand-batched one.
+func (q *queries) transferOn(r repository) Func {
+	return func(ctx context.Context, t *Transfer) error { return q.run(ctx, r, t) }
+}
+
+// readOn gives every contender a ctx with the deadline, as a request's would be.
+func (q *queries) readOn(r repository) Func {
+	return underDeadline(func(ctx context.Context, t *Transfer) error { return q.readBalance(ctx, r, t) })
+}
+
+// readBalance is pgbench's select-only transaction.
+func (q *queries) readBalance(ctx context.Context, r repository, t *Transfer) error {
+	_, err := r.read(ctx, q.balance, t.Account)
+	return err
+}
+
+// run is the use case, the same for every contender but sqlc's and the hand-batched one.
 func (q *queries) run(ctx context.Context, r repository, t *Transfer) error {
 	if err := r.write(ctx, q.account, t.Delta, t.Account); err != nil {
 		return err
@@ -96,6 +119,9 @@ func (q *queries) run(ctx context.Context, r repository, t *Transfer) error {
 	if err := r.write(ctx, q.branch, t.Delta, t.Branch); err != nil {
 		return err
 	}
+	if q.noted {
+		return r.write(ctx, q.history, t.Teller, t.Branch, t.Account, t.Delta, t.ID, time.Now(), Note)
+	}
 	return r.write(ctx, q.history, t.Teller, t.Branch, t.Account, t.Delta, t.ID)
 }
 
@@ -108,7 +134,7 @@ func (q *queries) stall(ctx context.Context, r repository, t *Transfer) error {
 	case HangUp:
 		// Never queued, because what travels with COMMIT is past cancelling.
 		if queue, ok := r.(queueRepository); ok {
-			r = queue.pgxRepository
+			r = queue.repository
 		}
 		return r.write(ctx, q.sleep, t.StallFor.Seconds())
 	case SlowBatch:

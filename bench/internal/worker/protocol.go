@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/txbound/txbound/bench/internal/contender"
+	"github.com/txbound/txbound/bench/internal/generator"
 )
 
 // The rows that pgbench makes for each unit of scale, which is one branch.
@@ -22,22 +23,26 @@ type Setup struct {
 	Contender string
 	Server    contender.Server
 	Scale     int
+	Read      bool   // it runs single reads in place of transfers
 	Profile   string // a file for a CPU profile, if one is wanted
 }
 
-// A Job is one slice of load. With neither Rate nor Stall, each client starts a
-// transfer as soon as its last one returns.
-type Job struct {
-	Clients  int
-	Hot      bool // every transfer updates the same branch
-	Budget   time.Duration
-	Duration time.Duration
-	Watch    bool // announce a sample of the locks taken
+// In a mixed job, each transfer sleeps in Go code while it has its connection.
+const (
+	quickWork, quickBudget = 10 * time.Millisecond, 300 * time.Millisecond
+	slowWork, slowShare    = 400 * time.Millisecond, 0.13
 
-	// Rate is how many transfers start each second, whatever became of earlier
-	// ones. Those of the first LeadIn are audited but not timed.
-	Rate   float64
-	LeadIn time.Duration
+	// MixedRate is how many of them keep a pool 70% busy.
+	MixedRate = 0.7 * contender.PoolSize * float64(time.Second) / (slowShare*float64(slowWork) + (1-slowShare)*float64(quickWork))
+)
+
+// A Job is one slice of load. The transfers of its lead-in are audited too.
+type Job struct {
+	generator.Plan
+	Hot    bool          // every transfer updates the same branch
+	Mixed  bool          // most transfers are quick and have a short budget, and some are slow
+	Watch  bool          // announce a sample of the locks taken
+	Freeze time.Duration // the parent locks every branch for this long, soon after the start
 
 	// With a Stall, the parent goes on to write an account for each transfer
 	// that is to start, and zero at the end.
@@ -69,8 +74,5 @@ type Tally struct {
 
 	RoundTrips, Lost int64
 
-	// These leave out the lead-in.
-	Elapsed         time.Duration
-	Commits, InTime int
-	Latencies       []time.Duration
+	generator.Timings
 }

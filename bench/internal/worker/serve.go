@@ -47,7 +47,7 @@ func (w *worker) serve() (err error) {
 		return err
 	}
 	i := slices.IndexFunc(contender.All, func(c contender.Contender) bool { return c.Name == w.Contender })
-	if w.run, err = contender.All[i].Open(w.Server, &w.meter); err != nil {
+	if w.run, err = contender.All[i].Open(w.Server, &w.meter, w.Read); err != nil {
 		return err
 	}
 	if w.Profile != "" {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/txbound/txbound/bench/internal/contender"
+	"github.com/txbound/txbound/bench/internal/generator"
 	"github.com/txbound/txbound/txn"
 )
 
@@ -18,11 +19,11 @@ const watchGap = 2 * time.Millisecond
 // A slice is a job in progress.
 type slice struct {
 	Job
-	worker    *worker
-	timedFrom time.Time
-	running   sync.WaitGroup
-	started   atomic.Int64
-	watched   atomic.Int64 // when the last lock was announced, in Unix nanoseconds
+	worker  *worker
+	run     *generator.Run
+	hangUps sync.WaitGroup
+	started atomic.Int64
+	watched atomic.Int64 // when the last lock was announced, in Unix nanoseconds
 
 	mu    sync.Mutex
 	tally Tally
@@ -32,46 +33,22 @@ func (s *slice) measure() *Tally {
 	meter := &s.worker.meter
 	trips, lost := meter.RoundTrips.Load(), meter.Lost.Load()
 	s.tally.HungUp = map[int64]time.Time{}
-	start := time.Now()
-	s.timedFrom = start.Add(s.LeadIn)
-	switch {
-	case s.Stall != "":
+	if s.run = generator.Start(s.Plan); s.Stall != "" {
 		s.stalls()
-	case s.Rate > 0:
-		s.openLoop(start)
-	default:
-		s.closedLoop(start)
+	} else {
+		s.run.Offer(context.Background(), func(due time.Time) error {
+			return s.transfer(due, 1+rand.IntN(s.worker.Scale*AccountsPerBranch))
+		})
 	}
-	s.running.Wait()
+	s.tally.Timings = s.run.Wait()
+	s.hangUps.Wait()
 
-	s.tally.Elapsed = time.Since(start)
 	if s.tally.FirstError != "" {
 		time.Sleep(10 * time.Millisecond) // The drivers close broken connections in the background.
-	}
-	if s.Rate > 0 {
-		s.tally.Elapsed = s.Duration
 	}
 	s.tally.Started = s.started.Load()
 	s.tally.RoundTrips, s.tally.Lost = meter.RoundTrips.Load()-trips, meter.Lost.Load()-lost
 	return &s.tally
-}
-
-func (s *slice) closedLoop(start time.Time) {
-	for range s.Clients {
-		s.running.Go(func() {
-			for more := true; more; more = time.Since(start) < s.Duration {
-				s.transfer(time.Now(), s.anyAccount())
-			}
-		})
-	}
-}
-
-func (s *slice) openLoop(start time.Time) {
-	for n := 0.0; n/s.Rate < (s.LeadIn + s.Duration).Seconds(); n++ {
-		due := start.Add(time.Duration(n / s.Rate * float64(time.Second)))
-		time.Sleep(time.Until(due))
-		s.running.Go(func() { s.transfer(due, s.anyAccount()) })
-	}
 }
 
 func (s *slice) stalls() {
@@ -80,14 +57,11 @@ func (s *slice) stalls() {
 		if s.worker.in.Decode(&account) != nil || account == 0 {
 			return
 		}
-		s.running.Go(func() { s.transfer(time.Now(), account) })
+		s.run.Go(time.Now(), func(due time.Time) error { return s.transfer(due, account) })
 	}
 }
 
-func (s *slice) anyAccount() int { return 1 + rand.IntN(s.worker.Scale*AccountsPerBranch) }
-
-// transfer counts both budget and latency from due, however late it is called.
-func (s *slice) transfer(due time.Time, account int) {
+func (s *slice) transfer(due time.Time, account int) error {
 	deadline := due.Add(s.Budget)
 	t := &contender.Transfer{
 		ID: s.started.Add(1), Account: account, Delta: rand.IntN(10001) - 5000,
@@ -97,7 +71,14 @@ func (s *slice) transfer(due time.Time, account int) {
 	if !s.Hot {
 		t.Branch += rand.IntN(s.worker.Scale)
 	}
-	if s.Watch && s.timed(due) {
+	if s.Mixed {
+		// The number alone decides, so every contender meets the same bursts.
+		t.Stall, t.StallFor = contender.StuckCallback, slowWork
+		if rand.New(rand.NewPCG(uint64(t.ID), 0)).Float64() >= slowShare {
+			t.StallFor, t.Deadline = quickWork, due.Add(min(s.Budget, quickBudget))
+		}
+	}
+	if s.Watch && s.run.Timed(due) {
 		t.Locked = func() { s.announce(Lock{t.ID, account, time.Now(), deadline}) }
 	}
 	ctx := context.Background()
@@ -106,12 +87,13 @@ func (s *slice) transfer(due time.Time, account int) {
 		ctx = s.hangUpAt(deadline, t.ID)
 	}
 	err := s.worker.run(ctx, t)
-	s.record(t.ID, err, due, time.Now())
+	s.record(t.ID, err)
+	return err
 }
 
 func (s *slice) hangUpAt(when time.Time, id int64) context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
-	s.running.Go(func() {
+	s.hangUps.Go(func() {
 		time.Sleep(time.Until(when))
 		now := time.Now()
 		cancel()
@@ -129,32 +111,15 @@ func (s *slice) announce(lock Lock) {
 	}
 }
 
-// timed leaves out an open loop's lead-in, and its end, when the queue drains
-// with no new arrivals to compete with.
-func (s *slice) timed(at time.Time) bool {
-	return s.Rate == 0 || !at.Before(s.timedFrom) && at.Sub(s.timedFrom) < s.Duration
-}
-
-func (s *slice) record(id int64, err error, due, returned time.Time) {
+func (s *slice) record(id int64, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	t := &s.tally
-	switch {
+	switch t := &s.tally; {
 	case err == nil:
 		t.Succeeded = append(t.Succeeded, id)
 	case errors.Is(err, txn.ErrCommitUnknown):
 		t.InDoubt = append(t.InDoubt, id)
 	case t.FirstError == "":
 		t.FirstError = err.Error()
-	}
-	latency := returned.Sub(due)
-	if s.timed(due) {
-		t.Latencies = append(t.Latencies, latency)
-	}
-	if err == nil && s.timed(returned) {
-		t.Commits++
-		if latency <= s.Budget {
-			t.InTime++
-		}
 	}
 }

@@ -1,0 +1,14 @@
+-- name: AddToAccount :exec
+UPDATE accounts SET abalance = abalance + sqlc.arg(delta) WHERE aid = sqlc.arg(aid);
+
+-- name: Balance :one
+SELECT abalance FROM accounts WHERE aid = sqlc.arg(aid);
+
+-- name: AddToTeller :exec
+UPDATE tellers SET tbalance = tbalance + sqlc.arg(delta) WHERE tid = sqlc.arg(tid);
+
+-- name: AddToBranch :exec
+UPDATE branches SET bbalance = bbalance + sqlc.arg(delta) WHERE bid = sqlc.arg(bid);
+
+-- name: AddHistory :exec
+INSERT INTO history (tid, bid, aid, delta, transfer, mtime, filler) VALUES (?, ?, ?, ?, ?, ?, ?);
