@@ -75,8 +75,15 @@ func (db *DB) RunInTx(ctx context.Context, spec txn.Spec, fn func(context.Contex
 // in their context or, if there is none, each run as a unit of their own. That
 // unit gets limit or what the caller has left, whichever is less. It commits
 // when its rows have been read, so a failed commit shows in Scan or Rows.Err.
-func (db *DB) Autocommit(limit time.Duration) *DB {
-	return &DB{pool: db.pool, engine: db.engine.Autocommit(limit), guard: db.guard.Autocommit(limit)}
+func (db *DB) Autocommit(limit time.Duration) *DB { return db.AutocommitAs(txn.Spec{Timeout: limit}) }
+
+// AutocommitAs is [DB.Autocommit] with a name for metrics, an isolation level and
+// so on; spec.Timeout is the limit. With spec.ReadOnly, no outcome is ever in doubt.
+// Attempts and Nest are refused.
+func (db *DB) AutocommitAs(spec txn.Spec) *DB {
+	auto := *db
+	auto.engine, auto.guard = db.engine.Autocommit(spec), db.guard.Autocommit(spec)
+	return &auto
 }
 
 // SQL returns db as a [sql.DB], for ORMs. Its statements join the unit in their
@@ -86,10 +93,6 @@ func (db *DB) Autocommit(limit time.Duration) *DB {
 // database/sql refuses a context that has already ended before txbound sees
 // it. Such a statement is not sent, but its error is the context's own and does
 // not fail the unit, so never ignore it.
-//
-// On a handle from [DB.Autocommit], a query with no unit is read-only if its
-// context can end, because database/sql could then hide its outcome. Give a
-// write that returns rows a RunInTx, or [context.WithoutCancel].
 //
 // Ping and "SELECT VERSION()", which ORMs send as they start, need no unit.
 func (db *DB) SQL() *sql.DB { return db.guard.DB() }

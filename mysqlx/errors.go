@@ -38,10 +38,6 @@ const (
 )
 
 var (
-	// errMayWrite stands in for errReadOnlyTx where an autocommitted query must not
-	// write. A procedure could handle that error, or start a transaction that may write.
-	errMayWrite = errors.New("mysqlx: a procedure or compound statement counts as a write")
-
 	errEnded = errors.New("mysqlx: the connection was closed because the server did not answer in time")
 )
 

@@ -3,7 +3,6 @@ package mysqlx
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"math"
 	"sync"
@@ -111,10 +110,6 @@ func takeIdle(ctx context.Context, db *sql.DB) (*sql.Conn, error) {
 	ctx, cancel := context.WithTimeout(context.WithValue(ctx, purposeKey{}, onlyIdle), 10*time.Millisecond)
 	defer cancel()
 	return db.Conn(ctx)
-}
-
-func (*pool) WriteRefused(err error) bool {
-	return number(err) == errReadOnlyTx || errors.Is(err, errMayWrite)
 }
 
 // close follows the engine's shutdown, so no unit holds a session.

@@ -99,9 +99,6 @@ func (c *conn) ready(st *engine.Statement, query string) (prefix string, err err
 		return "", err
 	}
 	info.Opaque = info.Opaque || c.mode.unreadable && strings.Contains(query, ";")
-	if info.Opaque && st.Autocommit() && c.tx.ReadOnly {
-		return "", errMayWrite
-	}
 	if err := c.limit(ctx, st.Deadline(), query); err != nil {
 		return "", err
 	}

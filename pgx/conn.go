@@ -86,7 +86,7 @@ func connFor(st *engine.Statement, sql string) (*conn, error) {
 // scan refuses SQL that would end the transaction or let a read-only one write,
 // and notes what the rest does to the session.
 func (c *conn) scan(sql string) (sqlscan.Info, error) {
-	info, err := sqlscan.Dialect{BackslashEscapes: c.pg.ParameterStatus("standard_conforming_strings") == "off"}.Scan(sql)
+	info, err := c.dialect().Scan(sql)
 	if c.statements++; c.statements == 1 {
 		c.first = info
 	}

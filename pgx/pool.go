@@ -150,5 +150,3 @@ func (p *pool) Free() int {
 }
 
 func (p *pool) DropIdle() { p.pool.Reset() }
-
-func (*pool) WriteRefused(err error) bool { return sqlState(err) == readOnlyTransaction }

@@ -23,6 +23,21 @@ type Config struct {
 	// early, and each hook. The default is 1 s, the limit 1 h.
 	Grace time.Duration
 
+	// Settings gives the settings of each transaction, such as a tenant's role,
+	// search_path or app.tenant on PostgreSQL, or user variables on MySQL. They hold
+	// from its first statement to its end, and are never read as SQL. An error
+	// refuses the work. So does a nested unit or a statement whose context gives
+	// other values. It is called often, so it should only read the context.
+	Settings func(context.Context) (map[string]string, error)
+
+	// Adjust may change each outermost unit's spec before it is checked, as from a
+	// setting that can be changed during an incident.
+	Adjust func(context.Context, Spec) Spec
+
+	// Explain shows each running unit's name in the server's activity view, and has
+	// a unit that times out behind a lock name its [Blocker]. It takes one more connection.
+	Explain bool
+
 	// Start is called as each outermost unit begins. The unit and Observe get
 	// the context that it returns, which must derive from the one it was given.
 	Start func(context.Context, Spec) context.Context

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 )
 
@@ -43,14 +44,20 @@ var (
 	// ErrBadKey means that a key is empty or longer than [MaxKeySize].
 	ErrBadKey = errors.New("bad key")
 
+	// ErrKeyReused means that a key was first used with another [Request].
+	ErrKeyReused = errors.New("the key was used for a different request")
+
+	// ErrKeyBusy means, with [NoWait], that the first call with a key is still running.
+	ErrKeyBusy = errors.New("the key is in use by a call that is still running")
+
 	// ErrNoUnit means that the context carries no unit of this database.
 	ErrNoUnit = errors.New("txn: no unit of this database in the context: pass on the context that RunInTx gives its callback, or use Autocommit")
 
 	// ErrUnitDone means that the context's unit has already returned.
 	ErrUnitDone = errors.New("txn: the context's unit has ended: finish its work before the callback returns, or use Detach")
 
-	// ErrBusy means that the unit's one connection was used for two things at
-	// once. It fails the unit.
+	// ErrBusy means that the unit's one connection was used for two things that
+	// cannot take turns. It fails the unit.
 	ErrBusy = errors.New("the unit's connection is busy")
 
 	// ErrNesting means that the unit cannot run inside the one in its context.
@@ -90,14 +97,59 @@ type Error struct {
 	Budget  time.Duration // the time it was given
 	Elapsed time.Duration // the time it had spent
 	Cause   error
+
+	// Where that time went. The rest of it was spent in Go code.
+	PoolWait, InDatabase time.Duration
+
+	Innermost string   // the Spec.Name of the innermost unit that was running
+	Statement string   // the running or failed statement: its sqlc name, or else its number, as "#3"
+	SQL       string   // its text, without arguments; never in the message
+	Session   int64    // the server's id for the session, or 0
+	Blocker   *Blocker // with Config.Explain, who held the lock that the statement waited for
 }
 
-// Error gives the unit's name, phase, time spent, budget and cause.
+// A Blocker is a session that held a lock.
+type Blocker struct {
+	Session int64
+	Unit    string        // its unit's name, if it runs one with Config.Explain and we may see that
+	Age     time.Duration // of its transaction, if we may see that
+}
+
+// String gives all that is known of b.
+func (b *Blocker) String() string {
+	text := fmt.Sprint("session ", b.Session)
+	if b.Unit != "" {
+		text += fmt.Sprintf(", unit %q", b.Unit)
+	}
+	if b.Age > 0 {
+		text += fmt.Sprint(", open for ", rounded(b.Age))
+	}
+	return text
+}
+
+// Error tells the cause, and where the unit was and had spent its time.
 func (e *Error) Error() string {
 	if e.Phase == PhaseEntry {
 		return fmt.Sprintf("txn: unit %q: %v", e.Name, e.Cause)
 	}
-	return fmt.Sprintf("txn: unit %q, in %s after %v of %v: %v", e.Name, e.Phase, rounded(e.Elapsed), rounded(e.Budget), e.Cause)
+	var b strings.Builder
+	fmt.Fprintf(&b, "txn: unit %q, in %s", e.Name, e.Phase)
+	if e.Statement != "" {
+		fmt.Fprintf(&b, " %s", e.Statement)
+	}
+	if e.Innermost != e.Name && e.Innermost != "" {
+		fmt.Fprintf(&b, " of %q", e.Innermost)
+	}
+	fmt.Fprintf(&b, " after %v of %v (pool %v, database %v, Go %v", rounded(e.Elapsed), rounded(e.Budget),
+		rounded(e.PoolWait), rounded(e.InDatabase), rounded(max(e.Elapsed-e.PoolWait-e.InDatabase, 0)))
+	if e.Session != 0 {
+		fmt.Fprintf(&b, "; session %d", e.Session)
+	}
+	if e.Blocker != nil {
+		fmt.Fprintf(&b, "; waiting for a lock held by %v", e.Blocker)
+	}
+	fmt.Fprintf(&b, "): %v", e.Cause)
+	return b.String()
 }
 
 // Unwrap returns the cause.

@@ -36,3 +36,19 @@ func addHook(ctx context.Context, fn func(context.Context), onCommit bool) error
 	}
 	return u.AddHook(fn, onCommit)
 }
+
+// BeforeCommit arranges for fn to run inside the outermost unit, after its
+// callback has returned nil. Such functions run in order, may write, and may add
+// more. An error from one rolls everything back. Those of a failed savepoint do not run.
+//
+// The error is [ErrNoUnit] or [ErrUnitDone] if ctx has no unit in progress.
+func BeforeCommit(ctx context.Context, fn func(context.Context) error) error {
+	u, err := unitOf(ctx)
+	switch {
+	case fn == nil:
+		return fmt.Errorf("txn: hook: %w", errNilCallback)
+	case err != nil:
+		return err
+	}
+	return u.BeforeCommit(fn)
+}

@@ -38,8 +38,9 @@ func (s Status) String() string {
 // waits, within spec's budget, for a transaction that holds the key to end. It
 // must be outermost and needs the primary. Its own unit is reported under the
 // name with ".status" added, and ends in a rollback if the key is absent.
-func KeyStatus(ctx context.Context, r Runner, spec Spec, key string) (Status, error) {
-	c, err := newClaim(spec, key)
+// Of the options, only [Scope] has an effect.
+func KeyStatus(ctx context.Context, r Runner, spec Spec, key string, options ...OnceOption) (Status, error) {
+	c, err := newClaim(spec, key, applyOptions(options))
 	if err != nil {
 		return KeyUnknown, err
 	}

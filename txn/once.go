@@ -1,6 +1,7 @@
 package txn
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -28,34 +29,51 @@ const (
 // the deadline plus [Config.Grace]. If it still returns [ErrCommitUnknown], call it
 // again with the same key. Nested in another unit, it shares that unit's commit
 // and settles nothing by itself.
-func Once[T any](ctx context.Context, r Runner, spec Spec, key string, fn func(context.Context) (T, error)) (T, error) {
+func Once[T any](ctx context.Context, r Runner, spec Spec, key string, fn func(context.Context) (T, error), options ...OnceOption) (T, error) {
 	var zero T
-	if fn == nil {
+	o := applyOptions(options)
+	*o.replayed = false
+	c, err := newClaim(spec, key, o)
+	switch {
+	case fn == nil:
 		return zero, spec.refuse(errNilCallback)
-	}
-	c, err := newClaim(spec, key)
-	if err != nil {
+	case err != nil:
 		return zero, err
+	case ctx != nil:
+		ctx = context.WithValue(ctx, link.ClaimKey{}, c)
 	}
-	result, err := getInUnit(ctx, r, spec, func(ctx context.Context, u link.Unit) (result T, _ error) {
-		stored, err := u.Once(ctx, c, func() (text []byte, err error) {
+	var stored []byte
+	result, err := getInUnit(ctx, r, spec, func(ctx context.Context, u link.Unit) (result T, err error) {
+		stored, err = u.Once(ctx, c, func() (text []byte, err error) {
 			if result, err = fn(ctx); err == nil {
 				text, result, err = encode(spec.Name, result)
 			}
-			return text, err
+			return append(text, o.request...), err
 		})
 		if stored != nil {
-			return decode[T](spec.Name, stored)
+			return replay[T](spec, stored, o)
 		}
 		return result, err
 	})
 	if c.RivalResult != nil {
-		return decode[T](spec.Name, c.RivalResult)
+		stored = c.RivalResult
+		result, err = replay[T](spec, stored, o)
 	}
+	*o.replayed = err == nil && stored != nil
 	return result, err
 }
 
-func newClaim(spec Spec, key string) (*link.Claim, error) {
+// replay returns the result in a stored record, which may go on with a line that
+// has the hash of its request.
+func replay[T any](spec Spec, stored []byte, o onceOptions) (zero T, _ error) {
+	result, _, _ := bytes.Cut(stored, []byte("\n"))
+	if first := stored[len(result):]; len(first) > 0 && o.request != nil && !bytes.Equal(first, o.request) {
+		return zero, spec.refuse(ErrKeyReused)
+	}
+	return decode[T](spec.Name, result)
+}
+
+func newClaim(spec Spec, key string, o onceOptions) (*link.Claim, error) {
 	var err error
 	switch {
 	case spec.Name == "":
@@ -66,11 +84,13 @@ func newClaim(spec Spec, key string) (*link.Claim, error) {
 		err = fmt.Errorf("%w: the key is empty", ErrBadKey)
 	case len(key) > MaxKeySize:
 		err = fmt.Errorf("%w: the key has %d bytes; the limit is %d", ErrBadKey, len(key), MaxKeySize)
+	case o.scope != nil && *o.scope == "":
+		err = fmt.Errorf("%w: its scope is empty", ErrBadKey)
 	case spec.ReadOnly:
 		err = errors.New("Spec.ReadOnly is set, but using a key is a write")
 	}
 	if err != nil {
 		return nil, spec.refuse(err)
 	}
-	return &link.Claim{Name: spec.Name, Key: key}, nil
+	return &link.Claim{Name: o.scoped(spec.Name), Key: key, NoWait: o.noWait}, nil
 }

@@ -5,7 +5,7 @@ import "time"
 // An Outcome is how a unit ended. Its text is fit for a metric label.
 type Outcome string
 
-// The outcomes. Only after Committed, Unknown and Partial can anything be stored.
+// The outcomes. Only after Committed, Unknown, Unanswered and Partial can anything be stored.
 const (
 	Committed  Outcome = "committed"
 	RolledBack Outcome = "rolled_back" // the callback, a statement or the connection failed
@@ -15,6 +15,10 @@ const (
 	Shed       Outcome = "shed"     // it was held back in the pool queue, and never began
 	Unknown    Outcome = "unknown"  // see ErrCommitUnknown
 	Partial    Outcome = "partial"  // see ErrPartialCommit
+
+	// Unanswered is Unknown for an autocommitted SELECT. There is nothing to
+	// reconcile, unless it calls a function that writes.
+	Unanswered Outcome = "unanswered"
 
 	// Stuck is not final. It marks a unit that was stopped, whose callback is
 	// still running after Config.Grace. Another report follows if it returns.
@@ -28,6 +32,11 @@ type Report struct {
 	Outcome  Outcome
 	Err      error // what RunInTx returns; its text may quote the user's data
 	Attempts int   // how many times the callback was called
+
+	// Cause tells where the unit was when it failed, whatever its callback made of that.
+	Cause *Error
+	// Declined says that nothing went wrong: the callback chose to return an error.
+	Declined bool
 
 	Budget     time.Duration
 	Elapsed    time.Duration

@@ -55,6 +55,12 @@ func Detach(ctx context.Context) context.Context {
 	return context.WithValue(ctx, link.Key{}, nil)
 }
 
+// InUnit reports whether ctx carries a unit, of any database, that has not returned.
+func InUnit(ctx context.Context) bool {
+	u, err := unitOf(ctx)
+	return err == nil && u.InProgress()
+}
+
 func unitOf(ctx context.Context) (link.Unit, error) {
 	if u, ok := ctx.Value(link.Key{}).(link.Unit); ok {
 		return u, nil

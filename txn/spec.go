@@ -13,6 +13,10 @@ import (
 // PostgreSQL's limits end at 24.8 days.
 const MaxTimeout = 24 * 24 * time.Hour
 
+// MaxBufferedBytes is how much of a result may be left unread when the unit sends
+// another statement. It is read into memory then.
+const MaxBufferedBytes = 32 << 20
+
 // MaxDepth is how many units may be nested inside an outermost one.
 const MaxDepth = 1000
 

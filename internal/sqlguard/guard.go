@@ -11,9 +11,9 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"sync"
-	"time"
 	"weak"
 
+	"github.com/txbound/txbound/txn"
 	"github.com/txbound/txbound/txn/engine"
 )
 
@@ -35,7 +35,7 @@ type Guard struct {
 // A mode tells apart the sql.DBs of one database.
 type mode struct {
 	autocommit bool
-	limit      time.Duration
+	spec       txn.Spec
 	public     bool // given to the user, who may close it
 }
 
@@ -64,8 +64,8 @@ func New(e *engine.Engine, ping func(context.Context) error) *Guard {
 }
 
 // Autocommit returns a guard on the engine's [engine.Engine.Autocommit].
-func (g *Guard) Autocommit(limit time.Duration) *Guard {
-	return &Guard{engine: g.engine.Autocommit(limit), mode: mode{autocommit: true, limit: limit}, set: g.set}
+func (g *Guard) Autocommit(spec txn.Spec) *Guard {
+	return &Guard{engine: g.engine.Autocommit(spec), mode: mode{autocommit: true, spec: spec}, set: g.set}
 }
 
 // DB returns the guard as a sql.DB, the same one each time.

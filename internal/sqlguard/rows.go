@@ -2,6 +2,7 @@ package sqlguard
 
 import (
 	"bytes"
+	"cmp"
 	"database/sql/driver"
 	"io"
 	"reflect"
@@ -10,137 +11,180 @@ import (
 	"github.com/txbound/txbound/txn/engine"
 )
 
-// rows are the driver's rows under a statement's lock.
+// rows are the driver's rows under a statement's lock. Some or all of them may have
+// been read ahead, into held.
 type rows struct {
 	standIn *standIn
-	st      *engine.Statement
-	inner   driver.Rows
-	names   []string
-	spent   bool // inner has nothing more to give
-	more    bool // inner has moved on to a result set that the reader has yet to ask for
+	*buffers
+	st    *engine.Statement
+	inner driver.Rows
+	names []string
+
+	// Guarded by the statement's lock, until it has ended.
+	held      []resultSet // the first is the reader's; if inner is not spent, it is in the last
+	spent     bool        // inner has nothing more to give
+	more      bool        // inner has moved on to a result set that the reader has yet to ask for
+	abandoned bool        // the reader has closed them
 }
 
-func (r *rows) Columns() []string { return r.names }
-
-func (r *rows) Close() error { return r.st.Close() }
-
-func (r *rows) Next(dest []driver.Value) error {
-	if r.more {
-		return io.EOF
-	}
-	open, err := r.st.Read(func() (bool, error) {
-		err := r.inner.Next(dest)
-		if err == nil {
-			r.standIn.own(dest)
-			return true, nil
+// read calls step with the statement locked or, once it has ended well, for what is held.
+func (r *rows) read(step func() error) (stepErr error) {
+	called := false
+	_, err := r.st.Read(func() (bool, error) {
+		if called, stepErr = true, step(); stepErr != nil && !isEOF(stepErr) {
+			return false, stepErr
 		}
-		// Looking ahead ends the statement with its last row, so that Rows.Err has
-		// its outcome. A procedure's rows are always followed by an empty set.
-		r.more, err = r.leaveSet(err)
-		return r.more, err
+		return !r.spent, nil
 	})
-	if err == nil && (r.more || !open) {
+	switch {
+	case err != nil:
+		return err
+	case called:
+		return stepErr
+	case r.held == nil:
 		return io.EOF
 	}
-	return err
+	return step()
 }
 
 // isEOF compares as database/sql does: a wrapped EOF is a broken connection.
 func isEOF(err error) bool { return err == io.EOF } //nolint:errorlint // see above
 
-func (r *rows) HasNextResultSet() bool { return r.more }
+func (r *rows) Columns() []string { return r.names }
+
+func (r *rows) Next(dest []driver.Value) error {
+	return r.read(func() error {
+		if r.held != nil && len(r.held[0].rows) > 0 {
+			set := &r.held[0]
+			copy(dest, set.rows[0])
+			set.rows[0], set.rows = nil, set.rows[1:]
+			return nil
+		}
+		if len(r.held) > 1 || r.more || r.spent {
+			return io.EOF
+		}
+		err := r.nextRow(dest)
+		if err == nil {
+			r.own(dest)
+		}
+		return err
+	})
+}
+
+// nextRow reads a row from the driver. After the last of a set it looks for the
+// next set, so that the statement ends with its last row and Rows.Err has its
+// outcome. A procedure's rows are always followed by an empty set.
+func (r *rows) nextRow(dest []driver.Value) error {
+	err := r.inner.Next(dest)
+	if sets, ok := r.inner.(driver.RowsNextResultSet); ok && isEOF(err) {
+		if err = sets.NextResultSet(); err == nil {
+			r.more = true
+			return io.EOF
+		}
+	}
+	r.spent = err != nil
+	return err
+}
+
+// skipRow is nextRow for a row that nobody wants, in whichever set. The MySQL
+// driver's own ways to skip will not do: Close stops watching the context, and
+// after an error in NextResultSet, Close hangs.
+func (r *rows) skipRow() error {
+	if r.spent {
+		return nil
+	}
+	n := len(r.inner.Columns())
+	r.more, r.skipped = false, slices.Grow(r.skipped[:0], n)[:n]
+	defer clear(r.skipped)
+	if err := r.nextRow(r.skipped); !isEOF(err) {
+		return err
+	}
+	return nil
+}
+
+func (r *rows) HasNextResultSet() (has bool) {
+	_ = r.read(func() error { has = len(r.held) > 1 || r.more; return nil })
+	return has
+}
 
 func (r *rows) NextResultSet() error {
-	open, err := r.st.Read(func() (bool, error) {
-		if !r.more {
-			if more, err := r.skipSet(); !more {
-				return false, err
+	return r.read(func() error {
+		if len(r.held) > 1 {
+			r.held = r.held[1:]
+			r.names = r.held[0].names
+			return nil
+		}
+		for r.held = nil; !r.more; {
+			if err := r.skipRow(); err != nil || r.spent {
+				return cmp.Or(err, io.EOF)
 			}
 		}
 		r.names, r.more = r.inner.Columns(), false
-		return true, nil
+		return nil
 	})
-	if err == nil && !open {
-		return io.EOF
+}
+
+func (r *rows) Close() error {
+	leftOpen := false
+	err := r.st.Skip(func() (bool, error) {
+		err := r.skipRow()
+		r.abandoned, leftOpen = true, !r.spent
+		return leftOpen, err
+	})
+	if !leftOpen {
+		r.standIn.buffers = r.buffers
 	}
 	return err
 }
 
-// skipSet reads what is left of a result set, and reports whether there is
-// another. The MySQL driver's own ways to skip will not do: Close stops
-// watching the context, and after an error in NextResultSet, Close hangs.
-func (r *rows) skipSet() (more bool, err error) {
-	n := len(r.inner.Columns())
-	row := slices.Grow(r.standIn.skipped[:0], n)[:n]
-	for err == nil {
-		err = r.inner.Next(row)
+// results are rows as the engine uses them.
+type results rows
+
+func (res *results) Close() (err error) {
+	r := (*rows)(res)
+	for _, hasSets := r.inner.(driver.RowsNextResultSet); hasSets && !r.spent; {
+		err = r.skipRow()
 	}
-	clear(row)
-	r.standIn.skipped = row
-	return r.leaveSet(err)
+	r.spent = true
+	return cmp.Or(err, r.inner.Close())
 }
 
-// leaveSet moves on from a result set whose reading came to err.
-func (r *rows) leaveSet(err error) (more bool, _ error) {
-	if sets, ok := r.inner.(driver.RowsNextResultSet); ok && isEOF(err) {
-		err = sets.NextResultSet()
-	}
-	r.spent = err != nil
-	if isEOF(err) {
-		return false, nil
-	}
-	return err == nil, err
-}
-
-// drain is the engine's way to close rows.
-type drain rows
-
-func (d *drain) Close() (err error) {
-	if _, ok := d.inner.(driver.RowsNextResultSet); ok {
-		for !d.spent {
-			_, err = (*rows)(d).skipSet()
+// column returns what is known of column i of the reader's result set.
+func (r *rows) column(i int) columnType {
+	t := columnType{scanType: reflect.TypeFor[driver.Value]()}
+	_ = r.read(func() error {
+		if r.held != nil {
+			t = r.held[0].types[i]
+		} else {
+			t = describe(r.inner, i)
 		}
-	}
-	if closeErr := d.inner.Close(); err == nil {
-		err = closeErr
-	}
-	return err
-}
-
-// describe calls ask if the rows are open and the driver's have the method.
-func describe[T driver.Rows](r *rows, ask func(T)) {
-	_, _ = r.st.Read(func() (bool, error) {
-		if inner, ok := r.inner.(T); ok {
-			ask(inner)
-		}
-		return true, nil
+		return nil
 	})
+	return t
 }
 
-func (r *rows) ColumnTypeDatabaseTypeName(i int) (name string) {
-	describe(r, func(d driver.RowsColumnTypeDatabaseTypeName) { name = d.ColumnTypeDatabaseTypeName(i) })
-	return name
-}
+func (r *rows) ColumnTypeDatabaseTypeName(i int) string { return r.column(i).name }
+func (r *rows) ColumnTypeScanType(i int) reflect.Type   { return r.column(i).scanType }
 
 func (r *rows) ColumnTypeLength(i int) (length int64, ok bool) {
-	describe(r, func(d driver.RowsColumnTypeLength) { length, ok = d.ColumnTypeLength(i) })
-	return length, ok
+	t := r.column(i)
+	return t.length, t.hasLength
 }
 
 func (r *rows) ColumnTypeNullable(i int) (nullable, ok bool) {
-	describe(r, func(d driver.RowsColumnTypeNullable) { nullable, ok = d.ColumnTypeNullable(i) })
-	return nullable, ok
+	t := r.column(i)
+	return t.nullable, t.hasNullable
 }
 
 func (r *rows) ColumnTypePrecisionScale(i int) (precision, scale int64, ok bool) {
-	describe(r, func(d driver.RowsColumnTypePrecisionScale) { precision, scale, ok = d.ColumnTypePrecisionScale(i) })
-	return precision, scale, ok
+	t := r.column(i)
+	return t.precision, t.scale, t.hasPrecision
 }
 
-func (r *rows) ColumnTypeScanType(i int) reflect.Type {
-	t := reflect.TypeFor[driver.Value]()
-	describe(r, func(d driver.RowsColumnTypeScanType) { t = d.ColumnTypeScanType(i) })
-	return t
+// buffers are kept by a stand-in from one statement's rows for the next.
+type buffers struct {
+	columns []*column
+	skipped []driver.Value
 }
 
 // shortValue is the longest value that is copied with no allocation.
@@ -155,7 +199,7 @@ type column struct {
 
 // own copies the byte slices in row out of the driver's buffer. database/sql
 // reads them after Next has returned, when the engine may be draining it.
-func (c *standIn) own(row []driver.Value) {
+func (c *buffers) own(row []driver.Value) {
 	used := 0
 	for i, v := range row {
 		b, ok := v.([]byte)

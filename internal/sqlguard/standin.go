@@ -34,9 +34,7 @@ type standIn struct {
 	returned bool  // database/sql has taken it back for good
 	unused   *stmt // prepared, and not run since
 
-	// Buffers for the rows of one statement at a time.
-	columns []*column
-	skipped []driver.Value
+	buffers *buffers // for its next rows
 }
 
 // route returns the engine and context that a statement runs with.
@@ -112,10 +110,14 @@ const versionLimit = 10 * time.Second
 func (c *standIn) query(given context.Context, query string, p *Prepared, args []driver.NamedValue) (driver.Rows, error) {
 	e, ctx := c.route(given)
 	if strings.EqualFold(query, "SELECT VERSION()") {
-		e = e.Autocommit(versionLimit)
+		e = e.Autocommit(txn.Spec{Timeout: versionLimit, ReadOnly: true}).WithoutSettings()
 	}
-	r := &rows{standIn: c}
-	send := func(st *engine.Statement) error {
+	r := &rows{standIn: c, buffers: c.buffers}
+	if c.buffers = nil; r.buffers == nil {
+		r.buffers = new(buffers)
+	}
+	var err error
+	r.st, err = e.Do(ctx, query, func(st *engine.Statement) error {
 		conn, err := convert(st, args)
 		if err != nil {
 			return err
@@ -124,16 +126,15 @@ func (c *standIn) query(given context.Context, query string, p *Prepared, args [
 			return err
 		}
 		r.names = r.inner.Columns()
-		st.Keep((*drain)(r))
+		st.Keep((*results)(r))
 		return nil
-	}
-	// Closing the rows of a statement that is alone commits it. A shield keeps
-	// database/sql from racing the caller for that; a plain context does not.
-	var err error
-	if s, ok := given.(*shield); !ok {
-		r.st, err = e.DoWatched(ctx, query, send)
-	} else if r.st, err = e.Do(ctx, query, send); err == nil && !r.st.Autocommit() {
+	})
+	switch s, shielded := given.(*shield); {
+	case err != nil:
+	case shielded && !r.st.Autocommit():
 		s.rows = r.st
+	case !shielded && r.st.Autocommit() && ctx.Done() != nil:
+		err = r.settle(ctx)
 	}
 	if err != nil {
 		return nil, final(err)
@@ -142,7 +143,7 @@ func (c *standIn) query(given context.Context, query string, p *Prepared, args [
 }
 
 func (c *standIn) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, error) {
-	unit, err := c.engine.Begin(ctx, txn.Spec{Isolation: sql.IsolationLevel(opts.Isolation), ReadOnly: opts.ReadOnly})
+	unit, err := c.engine.BeginForORM(ctx, txn.Spec{Isolation: sql.IsolationLevel(opts.Isolation), ReadOnly: opts.ReadOnly})
 	if err != nil {
 		return nil, final(err)
 	}

@@ -70,45 +70,36 @@ func TestResultsAndStatementsDoNotWaitForAnotherUnit(t *testing.T) {
 	}
 }
 
-func TestAnAutocommittedQueryWritesOnlyIfItsContextCannotEnd(t *testing.T) {
+func TestAnAutocommittedQueryEndsBeforeItsRowsAreHandedOver(t *testing.T) {
 	for _, kind := range testsupport.Kinds() {
 		t.Run(kind.String(), func(t *testing.T) {
 			t.Parallel()
 			server := testsupport.Fresh(t, kind)
 			server.Exec(t, "CREATE TABLE t (n INT)")
-			writes := []string{"CALL early()", "CALL late()"} // the second is refused only after its row
-			if kind.IsPostgres() {
-				server.Exec(t, "CREATE FUNCTION f() RETURNS int LANGUAGE sql AS 'INSERT INTO t VALUES (1) RETURNING n'")
-				writes = []string{"INSERT INTO t VALUES (1) RETURNING n", "SELECT CASE i WHEN 1 THEN 1 ELSE f() END FROM generate_series(1, 2) i"}
-			} else {
-				server.Exec(t, "CREATE PROCEDURE early() BEGIN INSERT INTO t VALUES (1); SELECT 1; END")
-				server.Exec(t, "CREATE PROCEDURE late() BEGIN SELECT 1; INSERT INTO t VALUES (1); END")
+			write, sets := "INSERT INTO t VALUES (1) RETURNING n", []string{"n 1"}
+			if !kind.IsPostgres() {
+				server.Exec(t, "CREATE PROCEDURE p() BEGIN SELECT 1 AS n; INSERT INTO t VALUES (1); SELECT 2 AS m; END")
+				write, sets = "CALL p()", []string{"n 1", "m 2"}
 			}
-			db, _, handles := open(t, kind, server)
-			for _, h := range handles {
-				for _, write := range writes {
-					server.Exec(t, "DELETE FROM t")
-					stmt, err := h.PrepareContext(t.Context(), write)
+			_, _, handles := open(t, kind, server)
+			for i, h := range handles {
+				stmt, err := h.PrepareContext(t.Context(), write)
+				require.NoError(t, err)
+				rows, err := stmt.QueryContext(t.Context())
+				require.NoError(t, err)
+				assert.Equal(t, i+1, server.Int(t, "SELECT count(*) FROM t"))
+
+				var got []string
+				for more := true; more; more = rows.NextResultSet() {
+					types, err := rows.ColumnTypes()
 					require.NoError(t, err)
-					scan := func(ctx context.Context) error { return stmt.QueryRowContext(ctx).Scan(new(int)) }
-
-					require.ErrorContains(t, scan(t.Context()), "context.WithoutCancel", write)
-					rows, err := stmt.QueryContext(t.Context())
-					if err == nil {
-						for rows.Next() {
-						}
-						err = errors.Join(rows.Err(), rows.Close())
+					assert.Contains(t, types[0].DatabaseTypeName(), "INT")
+					for value := ""; rows.Next(); got = append(got, types[0].Name()+" "+value) {
+						require.NoError(t, rows.Scan(&value))
 					}
-					require.ErrorContains(t, err, "context.WithoutCancel", write)
-					require.NotErrorIs(t, err, txn.ErrPartialCommit, write)
-					assert.Zero(t, server.Int(t, "SELECT count(*) FROM t"), write)
-
-					require.NoError(t, scan(context.WithoutCancel(t.Context())))
-					require.NoError(t, db.RunInTx(t.Context(), txn.Spec{Timeout: time.Minute}, scan))
-					_, err = stmt.ExecContext(t.Context())
-					require.NoError(t, errors.Join(err, stmt.Close()))
-					assert.Equal(t, 3, server.Int(t, "SELECT count(*) FROM t"), write)
 				}
+				require.NoError(t, errors.Join(rows.Err(), rows.Close(), stmt.Close()))
+				assert.Equal(t, sets, got)
 			}
 		})
 	}

@@ -3,9 +3,15 @@ package sqlscan
 import "strings"
 
 // IsSqlcExec reports whether sql begins with sqlc's header for a query whose result
-// the generated code drops: a comment that reads "name: X :exec". Other kinds, such
-// as :execrows, do not count, nor does a header further down. It does not allocate.
+// the generated code drops. Other kinds, such as :execrows, do not count.
 func IsSqlcExec(sql string) bool {
+	_, kind := SqlcHeader(sql)
+	return kind == "exec"
+}
+
+// SqlcHeader returns the parts of the comment "name: X :kind" that sql begins with,
+// if it does. It does not allocate.
+func SqlcHeader(sql string) (name, kind string) {
 	header, _, _ := strings.Cut(strings.TrimSpace(sql), "\n")
 	switch {
 	case strings.HasPrefix(header, "--"):
@@ -15,10 +21,12 @@ func IsSqlcExec(sql string) bool {
 	case strings.HasPrefix(header, "/*"):
 		header, _, _ = strings.Cut(header[2:], "*/")
 	default:
-		return false
+		return "", ""
 	}
 	header, named := strings.CutPrefix(strings.TrimSpace(header), "name:")
-	name, exec := strings.CutSuffix(header, ":exec")
-	name = strings.TrimSpace(name)
-	return named && exec && name != "" && !strings.ContainsAny(name, " \t:")
+	name, kind, found := strings.Cut(header, ":")
+	if name = strings.TrimSpace(name); !named || !found || name == "" || strings.ContainsAny(name, " \t") {
+		return "", ""
+	}
+	return name, kind
 }

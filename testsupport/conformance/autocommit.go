@@ -3,6 +3,9 @@ package conformance
 import (
 	"context"
 	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -18,16 +21,8 @@ func autocommitCases() []testCase {
 		{name: "AutocommitRunsAloneOrJoins", run: autocommitAloneOrJoined},
 		{name: "AutocommitLimitIsACap", run: autocommitCap},
 		{name: "AutocommitShowsALostCommitInEveryMethod", run: autocommitLostCommit, only: readableWire},
-		{name: "AutocommitHidesNoRollbackIfItsContextEndsInScan", run: autocommitEndsInScan},
+		{name: "AutocommittedWriteThatReturnsRowsTellsItsOutcome", run: autocommitEndsInScan},
 	}
-}
-
-// writing returns a context with which an autocommitted query may write or lock.
-func (f *fixture) writing() context.Context {
-	if f.BareContextErrors {
-		return context.WithoutCancel(f.t.Context())
-	}
-	return f.t.Context()
 }
 
 func autocommitAloneOrJoined(t *testing.T, f *fixture) {
@@ -39,7 +34,7 @@ func autocommitAloneOrJoined(t *testing.T, f *fixture) {
 	assert.Equal(t, []int{1, 2}, f.items())
 
 	for _, run := range statementMethods {
-		require.NoError(t, run(f.writing(), auto, lockCounter(1)))
+		require.NoError(t, run(t.Context(), auto, lockCounter(1)))
 		assert.False(t, f.server.LockHeld(t, lockCounter(1)))
 		assert.Equal(t, txn.Committed, db.lastReport().Outcome)
 	}
@@ -81,7 +76,7 @@ func autocommitLostCommit(t *testing.T, f *fixture) {
 	db := f.open(setup{proxy: true})
 	for _, run := range statementMethods {
 		db.proxy.On(testsupport.IsCommit, testsupport.CutReply)
-		err := run(f.writing(), db.Autocommit(long), lockCounter(1))
+		err := run(t.Context(), db.Autocommit(long), lockCounter(1))
 		db.assertFailed(err, txn.Unknown)
 		assertInvitesNoRetry(t, err)
 	}
@@ -93,18 +88,25 @@ func autocommitEndsInScan(t *testing.T, f *fixture) {
 	f.spent = true
 	f.server.Exec(t, f.sql.createAddItem)
 	db := f.open(setup{})
-	auto := db.Autocommit(long)
+	writes := []string{"SELECT add_item(%d)"}
+	if f.Kind != testsupport.MySQL84 {
+		writes = append(writes, "INSERT INTO items VALUES (%d) RETURNING id")
+	}
+	for i, write := range writes {
+		caller, leave := context.WithCancel(t.Context())
+		defer leave()
+		require.NoError(t, db.Autocommit(long).QueryRow(caller, fmt.Sprintf(write, 10+i)).Scan(new(int)))
+		assert.Contains(t, f.items(), 10+i)
 
-	caller, leave := context.WithCancel(t.Context())
-	defer leave()
-	require.Error(t, auto.QueryRow(caller, "SELECT add_item(1)").Scan(onScan(func() {
-		leave()
-		time.Sleep(100 * time.Millisecond) // lets database/sql, which watches caller, get to the rows first
-	})))
-	f.requireUntouched()
-
-	require.NoError(t, auto.QueryRow(f.writing(), "SELECT add_item(1)").Scan(new(int)))
-	assert.Equal(t, []int{1}, f.items())
+		err := db.Autocommit(long).QueryRow(caller, fmt.Sprintf(write, i)).Scan(onScan(func() {
+			leave()
+			time.Sleep(5 * time.Millisecond) // lets whatever watches caller get to the rows first
+		}))
+		f.requireIdle()
+		if !errors.Is(err, txn.ErrCommitUnknown) {
+			assert.Equal(t, err == nil, slices.Contains(f.items(), i), "%s gave %v", write, err)
+		}
+	}
 }
 
 // onScan is a destination that runs between the reading of a row and the closing of its rows.

@@ -121,7 +121,7 @@ func refusedCommit(t *testing.T, f *fixture) {
 	}
 	refused(db.write(t.Context(), ample, 1, func(ctx context.Context) error { return db.exec(ctx, twice) }))
 	for _, run := range statementMethods {
-		refused(run(f.writing(), db.Autocommit(long), twice))
+		refused(run(t.Context(), db.Autocommit(long), twice))
 	}
 	assert.Zero(t, f.server.Int(t, "SELECT count(*) FROM seats"))
 	db.assertRecovered()

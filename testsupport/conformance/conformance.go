@@ -76,8 +76,7 @@ type Target struct {
 
 	// BareContextErrors says that statements go through a plain *sql.DB. That
 	// answers a context which has ended with its bare error, without calling the
-	// adapter, and may do the same in Rows.Err. So an autocommitted query may
-	// write only if its context cannot end.
+	// adapter, and may do the same in Rows.Err.
 	BareContextErrors bool
 }
 
@@ -97,7 +96,7 @@ func allCases() []testCase {
 		budgetCases(), limitCases(), stopCases(), cancelCases(), networkCases(), commitCases(),
 		outcomeCases(), controlCases(), misuseCases(), reportCases(), autocommitCases(),
 		nestCases(), retryCases(), hookCases(), onceCases(), shedCases(), modelCases(),
-		doubtCases(), pinnedCases(), shutdownCases(), idleCases(), sessionCases(),
+		doubtCases(), pinnedCases(), turnCases(), recoveryCases(), shutdownCases(), idleCases(), sessionCases(),
 	)
 }
 

@@ -2,8 +2,6 @@ package conformance
 
 import (
 	"context"
-	"errors"
-	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -16,8 +14,7 @@ func misuseCases() []testCase {
 	return []testCase{
 		{name: "StatementWithNoLiveUnitIsNotSent", run: noLiveUnit},
 		{name: "AnotherDatabaseMustBeDetached", run: anotherDatabase},
-		{name: "OverlappingUseIsBusy", run: overlappingUse},
-		{name: "RacingGoroutinesCommitAllOrNothing", run: racingGoroutines},
+		{name: "UseThatCannotTakeTurnsIsBusy", run: overlappingUse},
 		{name: "RowsLeftOpenAreClosed", run: rowsLeftOpen},
 	}
 }
@@ -61,11 +58,10 @@ func overlappingUse(t *testing.T, f *fixture) {
 	db := f.open(setup{})
 	session := db.session()
 	var inFlight <-chan error
-	block := func(ctx context.Context) (release func()) {
-		release = f.server.HoldLock(t, lockCounter(1))
+	block := func(ctx context.Context) {
+		f.server.HoldLock(t, lockCounter(1))
 		inFlight = background(func() error { return db.bump(ctx, 1) })
 		require.NoError(t, f.awaitRunning(bumpSQL))
-		return release
 	}
 	doomed := func(overlap func(context.Context)) {
 		t.Helper()
@@ -75,55 +71,16 @@ func overlappingUse(t *testing.T, f *fixture) {
 		f.requireUntouched()
 	}
 
-	doomed(func(ctx context.Context) { // from two goroutines
-		release := block(ctx)
-		assertEveryMethodFails(ctx, t, db, txn.ErrBusy)
-		release()
-		_ = receive(t, inFlight)
-	})
-	doomed(func(ctx context.Context) { // while rows are open
-		defer db.openRows(ctx, "SELECT id FROM counters").Close()
-		assertEveryMethodFails(ctx, t, db, txn.ErrBusy)
-	})
 	doomed(func(outer context.Context) { // through the context outside a savepoint
 		assert.ErrorIs(t, db.RunInTx(outer, txn.Spec{Nest: txn.Savepoint}, func(context.Context) error {
 			assertEveryMethodFails(outer, t, db, txn.ErrBusy)
 			return nil
 		}), txn.ErrBusy)
 	})
-	doomed(func(ctx context.Context) { block(ctx) }) // by returning with a statement in flight
+	doomed(block) // by returning with a statement in flight
 	assert.Error(t, receive(t, inFlight))
 	db.assertRecovered()
 	db.assertKept(session)
-}
-
-func racingGoroutines(t *testing.T, f *fixture) {
-	db := f.open(setup{})
-	var committed []int
-	for round := range 10 {
-		ids := []int{3 * round, 3*round + 1, 3*round + 2}
-		errs := make([]error, len(ids))
-		err := db.RunInTx(t.Context(), ample, func(ctx context.Context) error {
-			var racing sync.WaitGroup
-			for i, id := range ids {
-				racing.Go(func() {
-					if errs[i] = db.insert(ctx, id); errs[i] == nil {
-						_, errs[i] = readToEnd(ctx, db, "SELECT id FROM counters")
-					}
-				})
-			}
-			racing.Wait()
-			return nil
-		})
-		if errors.Join(errs...) == nil { // they happened to take turns
-			require.NoError(t, err)
-			committed = append(committed, ids...)
-		} else {
-			assert.ErrorIs(t, err, txn.ErrBusy)
-		}
-	}
-	f.requireIdle()
-	assert.Equal(t, committed, f.items())
 }
 
 func rowsLeftOpen(t *testing.T, f *fixture) {

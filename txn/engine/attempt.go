@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -20,21 +21,31 @@ type attempt struct {
 	ctx  endless // for the driver
 	root Unit    // the outermost unit
 
+	settings  []Setting
+	session   Session
+	leaveGate func() // see keyGate
+
 	// mu guards the fields below, every frame, and the marked fields of each Unit
 	// and Statement. It is never held across I/O. Statement.mu is taken before it.
-	mu        sync.Mutex
-	changed   sync.Cond  // a statement or a rollback has made progress
-	top       *frame     // the innermost open frame
-	stmt      *Statement // being sent, or with results still to read
-	connState connState
-	partial   *txn.Error // set if a statement committed by itself; it outranks any other error
-	hooks     []hook
-	once      onceState
+	mu           sync.Mutex
+	changed      sync.Cond  // a statement or a rollback has made progress
+	top          *frame     // the innermost open frame
+	stmt         *Statement // being sent, or with results still to read
+	toRelease    *frame     // a savepoint that was kept, for the next statement to release
+	connState    connState
+	answered     txn.Outcome // set by a statement that commits itself, unless it surely failed
+	partial      *txn.Error  // set if a statement committed by itself; it outranks any other error
+	hooks        []hook
+	beforeCommit []beforeCommit
+	once         onceState
 
 	overdue   *time.Timer    // started when the outermost context ends; see Unit.contextEnded
+	explain   *time.Timer    // see watchLocks
 	reporting sync.WaitGroup // a stuck callback, whose report must come before the final one
 
-	// For the report.
+	// For errors and the report.
+	innermost                 *Unit // the latest to start, of those that have not returned
+	statements                int
 	firstStatement            time.Time
 	inDatabase, open, unwound time.Duration
 	cancelErr                 error
@@ -50,13 +61,23 @@ const (
 	connClosed
 )
 
-// newAttempt starts an attempt on conn, and returns its outermost unit.
-func newAttempt(ctx context.Context, cancel context.CancelFunc, c *call, conn Conn) *Unit {
-	a := &attempt{call: c, conn: conn, ctx: endless{&c.ctx}}
+// start returns the attempt's outermost unit, whose context is ctx.
+func (a *attempt) start(ctx context.Context, cancel context.CancelFunc, kind kind) *Unit {
+	c, e := a.call, a.call.engine
 	a.changed.L = &a.mu
-	a.root = Unit{caller: &c.ctx, ctx: ctx, cancel: cancel, attempt: a, name: c.spec.Name, start: c.start, deadline: c.deadline}
+	a.root = Unit{caller: &c.ctx, ctx: ctx, cancel: cancel, attempt: a, kind: kind, name: c.spec.Name, start: c.start, deadline: c.deadline}
+	a.innermost = &a.root
 	a.root.openFrame()
-	conn.Begin(Tx{Isolation: c.spec.Isolation, ReadOnly: c.spec.ReadOnly, Pinned: c.engine.session != nil, Deadline: c.deadline, Grace: c.engine.cfg.Grace})
+
+	tx := Tx{
+		Isolation: c.spec.Isolation, ReadOnly: c.spec.ReadOnly, Deadline: c.deadline, Grace: e.cfg.Grace,
+		Pinned: e.session != nil, Settings: a.settings, Single: kind == statementUnit,
+	}
+	if e.cfg.Explain {
+		tx.Label = cmp.Or(c.spec.Name, "unnamed")
+	}
+	a.conn.Begin(tx)
+	a.session = a.conn.Session()
 	a.root.watch()
 	return &a.root
 }
@@ -79,12 +100,15 @@ func (a *attempt) release(ended time.Time) {
 	reuse, stopped, demoted := a.connState == connFit, a.root.frame.outOfTime(), a.root.frame.fault == Demoted
 	defer a.call.vacate(a.root.frame.state == committed)
 	a.connState = connReturned
+	if a.explain != nil {
+		a.explain.Stop()
+	}
 	if !a.firstStatement.IsZero() {
 		a.open = ended.Sub(a.firstStatement)
 	}
 	a.mu.Unlock()
 
-	if demoted {
+	if a.leaveGate(); demoted {
 		a.call.engine.pool.DropIdle() // they lead to the same server
 	}
 	if !a.call.engine.giveBack(a.conn, reuse, stopped) {

@@ -29,6 +29,9 @@ type call struct {
 // newCall fixes the deadline of an outermost unit, or rejects the unit. With
 // no error, call.close must follow.
 func (e *Engine) newCall(ctx context.Context, spec txn.Spec) (*call, error) {
+	if e.cfg.Adjust != nil {
+		spec = e.cfg.Adjust(ctx, spec)
+	}
 	if e.cfg.Start != nil {
 		ctx = e.cfg.Start(ctx, spec)
 	}
@@ -65,7 +68,7 @@ func (c *call) close() {
 func (c *call) run(fn func(context.Context) error) error {
 	defer c.close()
 	for {
-		u, err := c.begin()
+		u, err := c.begin(callbackUnit)
 		if err != nil {
 			return err
 		}
@@ -80,10 +83,18 @@ func (c *call) run(fn func(context.Context) error) error {
 }
 
 // begin takes a connection, starts an attempt on it, and returns its outermost unit.
-func (c *call) begin() (*Unit, error) {
+func (c *call) begin(kind kind) (*Unit, error) {
+	settings, err := c.engine.settings(&c.ctx)
+	if err != nil {
+		return nil, c.finish(txn.Rejected, refuse(c.spec, err))
+	}
 	ctx, cancel := context.WithDeadlineCause(&c.ctx, c.deadline, txn.ErrTimeout)
 	asked := time.Now()
-	conn, err := c.acquire(ctx)
+	var conn Conn
+	leaveGate, err := c.engine.keys.enter(ctx, settings)
+	if err == nil {
+		conn, err = c.acquire(ctx)
+	}
 	got := time.Now()
 	c.report.PoolWait += got.Sub(asked)
 
@@ -91,7 +102,8 @@ func (c *call) begin() (*Unit, error) {
 	switch {
 	case cause == nil && err == nil:
 		c.report.Attempts++
-		return newAttempt(ctx, cancel, c, conn), nil
+		a := &attempt{call: c, conn: conn, ctx: endless{&c.ctx}, settings: settings, leaveGate: leaveGate}
+		return a.start(ctx, cancel, kind), nil
 	case err == nil:
 		c.engine.giveBack(conn, true, true)
 	case errors.Is(err, errShed):
@@ -105,18 +117,23 @@ func (c *call) begin() (*Unit, error) {
 	}
 	cancel()
 	c.vacate(false)
+	leaveGate()
 	return nil, c.finish(outcome, c.error(txn.PhasePoolWait, cause))
 }
 
 // finish reports the call's outcome and returns err.
 func (c *call) finish(outcome txn.Outcome, err error) error {
 	c.report.Outcome, c.report.Err, c.report.Elapsed = outcome, err, time.Since(c.start)
+	if c.report.Attempts == 0 {
+		c.report.Cause, _ = errors.AsType[*txn.Error](err)
+	}
 	c.engine.observe(&c.ctx, c.report)
 	return err
 }
 
 func (c *call) error(phase txn.Phase, cause error) *txn.Error {
-	return &txn.Error{Name: c.spec.Name, Phase: phase, Budget: c.report.Budget, Elapsed: time.Since(c.start), Cause: cause}
+	r := &c.report
+	return &txn.Error{Name: r.Name, Phase: phase, Budget: r.Budget, Elapsed: time.Since(c.start), PoolWait: r.PoolWait, InDatabase: r.InDatabase, Cause: cause}
 }
 
 // backoff is how long to pause after the given number of tries. It is random, up

@@ -30,9 +30,6 @@ type Pool interface {
 	// DropIdle sees to it that no connection that is idle now is lent again.
 	DropIdle()
 
-	// WriteRefused reports whether err says that the transaction is read-only.
-	WriteRefused(err error) bool
-
 	Keys
 }
 
@@ -43,6 +40,16 @@ type Tx struct {
 	Pinned    bool // a sql.Conn keeps the session afterwards, with its locks
 	Deadline  time.Time
 	Grace     time.Duration // past Deadline, the server may give up on the client
+
+	// Settings must hold from the first statement to the end, and no longer. If one
+	// cannot be made, no statement may run.
+	Settings []Setting
+
+	// Label, unless it is empty, is to show in the server's activity view.
+	Label string
+
+	// Single says that the transaction has one statement; see [Statement.CommitsItself].
+	Single bool
 }
 
 // A Conn runs transactions, one after another, until it is released. Its methods
@@ -60,6 +67,13 @@ type Conn interface {
 	// begins with its first statement.
 	Begin(tx Tx)
 
+	// Session follows Begin.
+	Session() Session
+
+	// RollsBackTo reports whether sql is one ROLLBACK TO statement. That is the one
+	// statement which the engine lets follow a failed one, so nothing may be sent ahead of it.
+	RollsBackTo(sql string) bool
+
 	// Diagnose says what kind of fault is behind an error from a statement,
 	// RollbackTo or Commit. It sends nothing.
 	Diagnose(err error) Fault
@@ -72,7 +86,8 @@ type Conn interface {
 	// Flush sends the writes that the connection is holding back, if any.
 	Flush(ctx context.Context, deadline time.Time) error
 
-	// Savepoint flushes and then sets a savepoint. The name needs no quoting.
+	// Savepoint flushes and then sets a savepoint, now or with the next statement.
+	// The name needs no quoting.
 	Savepoint(ctx context.Context, deadline time.Time, name string) error
 
 	// ReleaseSavepoint notes that the savepoint is no longer needed. It sends
@@ -146,6 +161,7 @@ type Keys interface {
 
 // A Record is one row of the key table.
 type Record struct {
+	NoWait bool   // Claim gives txn.ErrKeyBusy rather than wait for a transaction that is inserting the key
 	Schema string // of its table; on MySQL, the database
 	Name   []byte
 	Key    []byte

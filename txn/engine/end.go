@@ -25,10 +25,13 @@ func (u *Unit) end(callbackErr error) error {
 	if u.kind != callbackUnit {
 		defer a.call.close()
 	}
-	if before.cause == nil && callbackErr == nil {
+	if a.answered == "" && before.cause == nil && callbackErr == nil {
 		return a.finish(a.commit())
 	}
 	u.closeContext()
+	if a.answered != "" {
+		return a.finishAnswered(callbackErr)
+	}
 	u.frame.rollBack()
 	fault := before.fault
 	if callbackErr == errAbandoned || doubt(callbackErr) != nil { //nolint:errorlint // set by Unit.run
@@ -43,13 +46,18 @@ func (u *Unit) completeStatements() {
 	a := u.attempt
 	a.mu.Lock()
 	st := a.stmt
-	leftOpen := st != nil && st.unit == u && st.sent
+	ours := st != nil && st.unit == u
+	leftOpen, inOwnFrame := ours && st.state != sending, a.top == u.frame
 	a.mu.Unlock()
-	if leftOpen && st.mu.TryLock() { // if it is locked, some goroutine is still reading
+	if ours {
+		if !leftOpen || !st.mu.TryLock() {
+			return // some goroutine is still at it, so markReturned fails the unit
+		}
 		st.discardResults(txn.ErrUnitDone)
 		st.mu.Unlock()
 	}
-	if u.parent != nil && u.ownsFrame() {
+	// Setting a savepoint inside this one has sent them already.
+	if u.parent != nil && u.ownsFrame() && inOwnFrame {
 		_, _ = u.do(u.context(), "", func(st *Statement) error { return a.conn.Flush(st.Context(), st.deadline) })
 	}
 }
@@ -65,7 +73,7 @@ func (u *Unit) markReturned(callbackErr error) failure {
 	switch {
 	case callbackErr != nil:
 	case u.children > 0:
-		u.fail(NoFault, busy("the callback returned while a nested unit was still running"))
+		u.fail(NoFault, errStillNested)
 	case a.stmt != nil && a.stmt.unit == u:
 		u.fail(NoFault, busy("the callback returned while a statement was still running"))
 	}
@@ -73,17 +81,26 @@ func (u *Unit) markReturned(callbackErr error) failure {
 
 	before := f.failure
 	switch {
-	case before.cause != nil && u.kind == manualUnit && u.parent != nil:
-		f.outer.fail(f.failure) // see Engine.Begin
+	case before.cause != nil && u.kind == ormUnit && u.parent != nil:
+		u.parent.frame.fail(failure{cause: f.cause, outcome: f.outcome, fault: f.fault})
+	case callbackErr == errAbandoned: //nolint:errorlint // set by Unit.run
+		u.fail(NoFault, callbackErr)
 	case callbackErr != nil:
-		u.fail(NoFault, ignored(callbackErr))
+		f.fail(failure{cause: u.error(ignored(callbackErr)), outcome: txn.RolledBack, origin: fromCallback})
 	case u.parent == nil:
 		f.moveTo(committing)
 	case u.ownsFrame() && f.moveTo(committed):
-		a.conn.ReleaseSavepoint(u.savepoint())
-		a.top = f.outer
+		a.closeKeptFrames()
 	}
 	return before
+}
+
+// closeKeptFrames takes savepoints that were kept off the stack. Those of two
+// goroutines' ORM transactions may end in any order. The caller holds mu.
+func (a *attempt) closeKeptFrames() {
+	for a.top.state == committed && a.top.outer != nil {
+		a.top, a.toRelease = a.top.outer, a.top
+	}
 }
 
 // combine returns the error of a unit whose callback returned err, given the
@@ -122,17 +139,14 @@ func (u *Unit) closeContext() {
 func (u *Unit) endNested(before failure, callbackErr error) error {
 	a := u.attempt
 	u.closeContext()
-	undo := u.ownsFrame() && (before.cause != nil || callbackErr != nil)
-	if undo {
+	if u.ownsFrame() && (before.cause != nil || callbackErr != nil) {
 		u.frame.rollBack()
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	u.parent.children--
-	for open := a.top; undo && open != nil; open = open.outer {
-		if open == u.frame { // if not, a savepoint around it has ended first
-			a.top = open.outer
-		}
+	if a.innermost == u {
+		a.innermost = u.parent
 	}
 	if a.partial != nil {
 		return quoting(a.partial, callbackErr)
@@ -158,20 +172,20 @@ func (a *attempt) commit() (outcome txn.Outcome, fault Fault, err error) {
 		switch {
 		case !known && c.spec.ReadOnly: // it had nothing to store
 			a.markUnfit()
-			outcome, fault, err = txn.RolledBack, Lost, c.error(txn.PhaseCommit, quoting(txn.ErrUnavailable, err))
+			outcome, fault, err = txn.RolledBack, Lost, a.commitError(quoting(txn.ErrUnavailable, err))
 			f.moveTo(rolledBack)
 		case !known:
 			f.moveTo(unknown)
 			a.markUnfit()
-			outcome, err = txn.Unknown, c.error(txn.PhaseCommit, quoting(txn.ErrCommitUnknown, err))
+			outcome, err = txn.Unknown, a.commitError(quoting(txn.ErrCommitUnknown, err))
 		case err == nil:
 			f.moveTo(committed)
 			outcome = txn.Committed
 		case now.Before(c.deadline):
 			fault, err = a.diagnose(err)
-			f.fault, outcome, err = fault, txn.RolledBack, c.error(txn.PhaseCommit, err)
+			f.fault, outcome, err = fault, txn.RolledBack, a.commitError(err)
 		default:
-			outcome, err = txn.TimedOut, c.error(txn.PhaseCommit, both(txn.ErrTimeout, err))
+			outcome, err = txn.TimedOut, a.commitError(both(txn.ErrTimeout, err))
 		}
 		a.mu.Unlock()
 
@@ -190,6 +204,26 @@ func (a *attempt) commit() (outcome txn.Outcome, fault Fault, err error) {
 	return "", NoFault, err
 }
 
+// commitError describes a failure at COMMIT. The caller holds mu.
+func (a *attempt) commitError(cause error) *txn.Error {
+	e := a.root.error(cause)
+	e.Phase, a.root.frame.cause = txn.PhaseCommit, e
+	return e
+}
+
+// finishAnswered ends the unit of a statement that commits itself, whose error is err.
+func (a *attempt) finishAnswered(err error) error {
+	a.mu.Lock()
+	inTime := a.root.frame.moveTo(committed)
+	a.mu.Unlock()
+	if inTime {
+		a.release(time.Now())
+	} else {
+		a.root.frame.rollBack() // which sends nothing, but waits for any cancel request
+	}
+	return a.finish(a.answered, NoFault, err)
+}
+
 // finish follows the release of the connection. It settles an unknown outcome if
 // it can, finishes the call unless that is to be retried, and runs the hooks.
 func (a *attempt) finish(outcome txn.Outcome, fault Fault, err error) error {
@@ -206,10 +240,14 @@ func (a *attempt) finish(outcome txn.Outcome, fault Fault, err error) error {
 	}
 	a.addTo(&c.report)
 	retry, once := outcome == txn.RolledBack && fault != NoFault && a.root.kind == callbackUnit, a.once
+	first := a.root.frame.failure
 	a.mu.Unlock()
 
 	if outcome == txn.Unknown && once.stage == onceWorking {
 		outcome, err = a.settle(err)
+	}
+	if c.report.Cause, c.report.Declined = nil, false; outcome != txn.Committed {
+		c.report.Cause, c.report.Declined = first.cause, first.origin == fromCallback && outcome == txn.RolledBack
 	}
 	// Losing the race for a key repeats none of the user's work, so it is not counted.
 	if retry && (once.stage != onceClaiming || fault != Conflict) {
@@ -219,7 +257,7 @@ func (a *attempt) finish(outcome txn.Outcome, fault Fault, err error) error {
 	if !retry {
 		err = c.finish(outcome, err)
 	}
-	if outcome != txn.Unknown && outcome != txn.Partial {
+	if outcome != txn.Unknown && outcome != txn.Unanswered && outcome != txn.Partial {
 		a.runHooks(outcome == txn.Committed)
 	}
 	return err

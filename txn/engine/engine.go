@@ -18,6 +18,8 @@ type Engine struct {
 	cfg        txn.Config
 	queue      *queue
 	work       *work
+	locks      *lockWatch
+	keys       *keyGate
 	session    *session  // see WithSession
 	autocommit *txn.Spec // if set, the unit for a statement that has none
 }
@@ -32,7 +34,7 @@ func New(pool Pool, cfg txn.Config) (*Engine, error) {
 	}
 	cfg.Margin = cmp.Or(cfg.Margin, budget.DefaultMargin)
 	cfg.Grace = cmp.Or(cfg.Grace, defaultGrace)
-	return &Engine{pool: pool, cfg: cfg, queue: newQueue(pool), work: newWork()}, nil
+	return &Engine{pool: pool, cfg: cfg, queue: newQueue(pool), work: newWork(), locks: new(lockWatch), keys: &keyGate{asking: make(map[gateKey]chan struct{})}}, nil
 }
 
 // RunInTx implements [txn.Runner].
@@ -44,7 +46,7 @@ func (e *Engine) RunInTx(ctx context.Context, spec txn.Spec, fn func(context.Con
 		return refuse(spec, errors.New("the callback is nil"))
 	}
 	if outer := unitOf(ctx); outer != nil {
-		u, err := e.nest(ctx, outer, spec)
+		u, err := e.nest(ctx, outer, spec, callbackUnit)
 		if err != nil {
 			return err
 		}

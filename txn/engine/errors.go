@@ -1,17 +1,21 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"strconv"
 
+	"github.com/txbound/txbound/internal/sqlscan"
 	"github.com/txbound/txbound/txn"
 )
 
 var (
-	errNilContext = errors.New("the context is nil")
-	errAbandoned  = errors.New("a panic or runtime.Goexit cut the work short")
+	errNilContext  = errors.New("the context is nil")
+	errStillNested = busy("the callback returned while a nested unit or transaction was still running")
+	errAbandoned   = errors.New("a panic or runtime.Goexit cut the work short")
 )
 
 // refuse returns the error of a unit that never began.
@@ -90,4 +94,10 @@ func doubt(err error) error {
 func invitesRetry(err error) bool {
 	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) || errors.Is(err, txn.ErrUnavailable) ||
 		errors.Is(err, driver.ErrBadConn) || errors.As(err, new(interface{ Timeout() bool })) || errors.As(err, new(interface{ SafeToRetry() bool }))
+}
+
+// statementName names the nth statement of an attempt, without quoting its text.
+func statementName(sql string, n int) string {
+	name, _ := sqlscan.SqlcHeader(sql)
+	return cmp.Or(name, "#"+strconv.Itoa(n))
 }

@@ -113,8 +113,8 @@ func TestErrorTellsNamePhaseAndTimes(t *testing.T) {
 		})
 		var got *txn.Error
 		require.ErrorAs(t, err, &got)
-		assert.Equal(t, txn.Error{Name: "order", Phase: txn.PhaseCallback, Budget: time.Second, Elapsed: time.Second, Cause: txn.ErrTimeout}, *got)
-		assert.EqualError(t, err, `txn: unit "order", in callback after 1s of 1s: out of time`)
+		assert.Equal(t, txn.Error{Name: "order", Phase: txn.PhaseCallback, Budget: time.Second, Elapsed: time.Second, Cause: txn.ErrTimeout, Innermost: "order", Session: 7}, *got)
+		assert.EqualError(t, err, `txn: unit "order", in callback after 1s of 1s (pool 0s, database 0s, Go 1s; session 7): out of time`)
 	})
 }
 

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"slices"
+	"strconv"
 
 	"github.com/txbound/txbound/txn"
 )
@@ -12,7 +13,12 @@ import (
 type frame struct {
 	unit  *Unit  // the one that opened it; joined units share it
 	outer *frame // nil for the whole transaction
+	level int    // how many frames are around it
 	state state
+
+	// guest is the outermost frame around it that has run a statement in it; see
+	// Unit.enterOpenFrames. Rolling back would undo that statement, and so fails guest.
+	guest *frame
 
 	failure // the first; later ones do not replace it
 }
@@ -22,7 +28,16 @@ type failure struct {
 	cause   *txn.Error
 	outcome txn.Outcome
 	fault   Fault
+	origin  origin
 }
+
+// An origin is what a failure came from, where that matters.
+type origin uint8
+
+const (
+	fromStatement origin = iota + 1 // of this frame, so that the user's own ROLLBACK TO may undo it
+	fromCallback                    // which chose to return an error
+)
 
 type state uint8
 
@@ -40,7 +55,7 @@ const (
 // transitions lists the states that may follow each state.
 var transitions = [unknown + 1][]state{
 	running:     {failed, committing, committed},
-	failed:      {stopped, rollingBack, rolledBack}, // the last, along with a frame around it
+	failed:      {running, stopped, rollingBack, rolledBack}, // the first by the user's ROLLBACK TO, the last with an outer frame
 	stopped:     {rollingBack, rolledBack},
 	rollingBack: {rolledBack},
 	committing:  {committed, unknown, rollingBack, rolledBack}, // the last, if it was read-only
@@ -58,13 +73,19 @@ func (f *frame) moveTo(next state) bool {
 // fail records a failure of f and of the frames open inside it.
 func (f *frame) fail(why failure) {
 	if f.state != running {
+		if f.state == failed && f.origin == fromStatement {
+			f.origin = 0 // undoing that statement would not undo this
+		}
 		return
 	}
 	for inner := range f.andInner {
 		if inner.moveTo(failed) {
-			inner.failure = why
+			if inner.failure = why; inner != f {
+				inner.origin = 0
+			}
 		}
 	}
+	f.unit.attempt.changed.Broadcast()
 }
 
 // andInner yields the open frames from the innermost out to f, which is open.
@@ -72,6 +93,9 @@ func (f *frame) andInner(yield func(*frame) bool) {
 	for inner := f.unit.attempt.top; inner != f.outer && yield(inner); inner = inner.outer {
 	}
 }
+
+// savepoint is the SQL name of f. It is unique among those open.
+func (f *frame) savepoint() string { return "txbound_" + strconv.Itoa(f.level) }
 
 // outOfTime reports whether the failure is a deadline or a cancellation.
 func (f failure) outOfTime() bool { return f.outcome == txn.TimedOut || f.outcome == txn.Canceled }

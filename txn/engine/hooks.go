@@ -43,3 +43,51 @@ func (c *call) runHook(fn func(context.Context)) {
 	defer c.engine.logPanic(ctx, "txn: hook panicked", c.spec.Name)
 	fn(ctx)
 }
+
+// A beforeCommit runs at the end of the transaction, if its frame's work is kept.
+type beforeCommit struct {
+	fn    func(context.Context) error
+	frame *frame
+}
+
+// BeforeCommit implements link.Unit.
+func (u *unitContext) BeforeCommit(fn func(context.Context) error) error {
+	a := u.attempt
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if u.returned || a.root.returned {
+		return txn.ErrUnitDone
+	}
+	a.beforeCommit = append(a.beforeCommit, beforeCommit{fn, u.frame})
+	return nil
+}
+
+// runBeforeCommit runs them in the outermost unit, while that is healthy.
+func (u *Unit) runBeforeCommit() error {
+	a := u.attempt
+	for i := 0; ; i++ { // each may add more
+		a.mu.Lock()
+		if i < len(a.beforeCommit) && u.children > 0 {
+			u.fail(NoFault, errStillNested)
+		}
+		if i == len(a.beforeCommit) || u.usable(time.Now()) != nil {
+			a.mu.Unlock()
+			return nil
+		}
+		next := a.beforeCommit[i]
+		kept := next.frame.kept()
+		a.mu.Unlock()
+		if kept {
+			if err := next.fn(u.context()); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// InProgress implements link.Unit.
+func (u *unitContext) InProgress() bool {
+	u.attempt.mu.Lock()
+	defer u.attempt.mu.Unlock()
+	return !u.returned
+}

@@ -122,9 +122,8 @@ func (r *rig) Acquire(ctx context.Context) (engine.Conn, error) {
 	}
 }
 
-func (r *rig) Free() int             { return cap(r.slots) - len(r.slots) }
-func (r *rig) DropIdle()             { r.note("drop idle") }
-func (*rig) WriteRefused(error) bool { return false }
+func (r *rig) Free() int { return cap(r.slots) - len(r.slots) }
+func (r *rig) DropIdle() { r.note("drop idle") }
 
 type rigConn struct{ *rig }
 
@@ -163,6 +162,8 @@ func (c rigConn) Kill()                          { c.note("kill") }
 func (c rigConn) LastUsed() time.Time            { return time.Now().Add(-c.idle()) }
 func (c rigConn) Ping(ctx context.Context) error { c.note("ping"); return c.ping(ctx) }
 func (rigConn) Begin(engine.Tx)                  {}
+func (rigConn) Session() engine.Session          { return engine.Session{ID: 7, Key: "ours"} }
+func (rigConn) RollsBackTo(sql string) bool      { return sql == "ROLLBACK TO" }
 func (rigConn) Idle() bool                       { return true }
 func (rigConn) Diagnose(err error) engine.Fault {
 	for cause, fault := range faults {

@@ -4,32 +4,36 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/txbound/txbound/txn"
 )
 
 // nest starts a unit inside outer.
-func (e *Engine) nest(ctx context.Context, outer *Unit, spec txn.Spec) (*Unit, error) {
+func (e *Engine) nest(ctx context.Context, outer *Unit, spec txn.Spec, kind kind) (*Unit, error) {
 	// A nested unit is cut to the outer deadline, and never rejected for its length.
 	if err := spec.Validate(0); err != nil && !errors.Is(err, txn.ErrNoDeadline) {
 		return nil, err
 	}
 	a, now := outer.attempt, time.Now()
-	u := &Unit{caller: ctx, attempt: a, parent: outer, frame: outer.frame, depth: outer.depth + 1, name: spec.Name, start: now}
+	u := &Unit{caller: ctx, attempt: a, parent: outer, frame: outer.frame, kind: kind, depth: outer.depth + 1, name: spec.Name, start: now}
 	u.deadline = earlier(ctx, outer.deadline)
 	if spec.Timeout > 0 && spec.Timeout < u.deadline.Sub(now) {
 		u.deadline = now.Add(spec.Timeout)
 	}
 
+	why := e.cannotNest(outer, spec)
+	if why == nil {
+		why = outer.checkSettings(ctx)
+	}
 	a.mu.Lock()
 	err := outer.usable(now)
-	if why := e.cannotNest(outer, spec); why != nil && !outer.returned {
+	if why != nil && !outer.returned {
 		err = refuse(spec, fmt.Errorf("%w: %w", txn.ErrNesting, why))
 	}
 	if err == nil {
 		outer.children++
+		a.innermost, u.inDatabaseBefore = u, a.inDatabase
 	}
 	a.mu.Unlock()
 	if err != nil {
@@ -67,22 +71,26 @@ func (e *Engine) cannotNest(outer *Unit, spec txn.Spec) error {
 	return nil
 }
 
-// savepoint is the SQL name of u's savepoint. It is unique among those open.
-func (u *Unit) savepoint() string { return "txbound_" + strconv.Itoa(u.depth) }
-
 // setSavepoint gives u a frame of its own. SAVEPOINT is a statement of the outer
 // unit, because it carries that unit's queued writes.
 func (u *Unit) setSavepoint() error {
 	a := u.attempt
 	_, err := u.parent.do(u.parent.context(), "SAVEPOINT", func(st *Statement) error {
-		if err := a.conn.Savepoint(st.Context(), st.deadline, u.savepoint()); err != nil {
+		a.mu.Lock()
+		next := frame{level: a.top.level + 1}
+		a.mu.Unlock()
+		if err := a.conn.Savepoint(st.Context(), st.deadline, next.savepoint()); err != nil {
 			return err
 		}
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		if u.frame.state == running { // the outer frame may have failed meanwhile
-			u.openFrame()
+		if a.top.cause != nil { // it failed meanwhile, and its rollback takes this savepoint along
+			return a.top.cause
 		}
+		u.openFrame()
+		// Another goroutine may have kept the frame before it meanwhile. Releasing
+		// that savepoint now would release this one too.
+		u.own.level, a.toRelease = next.level, nil
 		return nil
 	})
 	return err

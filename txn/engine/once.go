@@ -31,7 +31,7 @@ const (
 // Once implements link.Unit.
 func (u *unitContext) Once(ctx context.Context, c *link.Claim, work func() ([]byte, error)) ([]byte, error) {
 	a := u.attempt
-	ours, held, err := u.claim(ctx, c, "")
+	ours, held, err := u.claim(ctx, c, "", c.NoWait)
 	switch {
 	case err != nil:
 		return nil, err
@@ -50,7 +50,7 @@ func (u *unitContext) Once(ctx context.Context, c *link.Claim, work func() ([]by
 }
 
 // claim inserts a record for c's key, unless another record holds that key.
-func (u *unitContext) claim(ctx context.Context, c *link.Claim, schema string) (ours Record, held *Record, err error) {
+func (u *unitContext) claim(ctx context.Context, c *link.Claim, schema string, noWait bool) (ours Record, held *Record, err error) {
 	a := u.attempt
 	a.mu.Lock()
 	if u.parent == nil && a.once.stage == 0 {
@@ -60,11 +60,13 @@ func (u *unitContext) claim(ctx context.Context, c *link.Claim, schema string) (
 	}
 	a.mu.Unlock()
 
-	ours = Record{Schema: schema, Name: []byte(c.Name), Key: []byte(c.Key), Token: make([]byte, 16)}
+	ours = Record{NoWait: noWait, Schema: schema, Name: []byte(c.Name), Key: []byte(c.Key), Token: make([]byte, 16)}
 	_, _ = rand.Read(ours.Token) // never fails
+	c.Asked.Store(true)
 	held, err = a.call.engine.pool.Claim(ctx, &ours)
+	a.leaveGate()
 	if held != nil && len(held.Result) == 0 {
-		return ours, nil, fmt.Errorf("txn: unit %q: its key is in use by a Once around it", c.Name)
+		return ours, nil, fmt.Errorf("txn: unit %q: its key is in use by a Once around it", u.name)
 	}
 	return ours, held, err
 }
@@ -78,7 +80,7 @@ func (u *unitContext) HasKey(ctx context.Context, c *link.Claim) (bool, error) {
 // lookUp returns the committed record for c's key. It claims the key, because a
 // plain read would miss a COMMIT that is still on its way.
 func (u *unitContext) lookUp(ctx context.Context, c *link.Claim, schema string) (*Record, error) {
-	ours, held, err := u.claim(ctx, c, schema)
+	ours, held, err := u.claim(ctx, c, schema, false)
 	if err != nil || held != nil {
 		return held, err
 	}
@@ -104,7 +106,7 @@ func (a *attempt) settle(unknownErr error) (txn.Outcome, error) {
 	ctx, until := context.WithoutCancel(&c.ctx), c.deadline.Add(grace)
 	quiet := *c.engine
 	quiet.work, quiet.session = newWork(), nil // it is part of a call that Shutdown already waits for
-	quiet.cfg = txn.Config{Margin: c.engine.cfg.Margin, Grace: grace, Logger: slog.New(slog.DiscardHandler)}
+	quiet.cfg = txn.Config{Settings: c.engine.cfg.Settings, Margin: c.engine.cfg.Margin, Grace: grace, Logger: slog.New(slog.DiscardHandler)}
 
 	for tries := 1; time.Now().Before(until); tries++ {
 		held, err := txn.Get(ctx, &quiet, txn.Spec{Timeout: max(time.Until(until), 1)}, func(ctx context.Context) (*Record, error) {

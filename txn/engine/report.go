@@ -15,6 +15,8 @@ func (e *Engine) observe(ctx context.Context, r txn.Report) {
 	switch r.Outcome {
 	case txn.Unknown:
 		e.log(ctx, slog.LevelError, "txn: commit outcome unknown; reconcile it", r.Name, slog.String("key", r.Key), slog.String("error", r.Err.Error()))
+	case txn.Unanswered:
+		e.log(ctx, slog.LevelInfo, "txn: a query got no answer", r.Name, slog.String("error", r.Err.Error()))
 	case txn.Partial:
 		e.log(ctx, slog.LevelError, "txn: part of a unit may have been committed; reconcile it", r.Name, slog.String("key", r.Key))
 	case txn.Stuck:
@@ -38,7 +40,7 @@ func (a *attempt) reportStuck() {
 	}
 	r := a.call.report
 	a.addTo(&r)
-	r.Outcome, r.Err, r.Elapsed = txn.Stuck, a.root.frame.cause, time.Since(a.call.start)
+	r.Cause, r.Outcome, r.Err, r.Elapsed = a.root.frame.cause, txn.Stuck, a.root.frame.cause, time.Since(a.call.start)
 	a.reporting.Add(1)
 	defer a.reporting.Done()
 	a.mu.Unlock()

@@ -62,15 +62,29 @@ func (f *frame) startRollback() bool {
 	a := f.unit.attempt
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	for open := a.top; open != nil; {
-		if open.state == rollingBack {
-			a.changed.Wait()
-			open = a.top
-		} else {
-			open = open.outer
+	for a.rollingBack() {
+		a.changed.Wait()
+	}
+	if !f.moveTo(rollingBack) {
+		return false
+	}
+	if g := f.guest; g != nil {
+		for g.state == committed {
+			g = g.outer
+		}
+		g.unit.fail(NoFault, fmt.Errorf("one of its statements ran inside a transaction that was begun within it, and that was rolled back after: %w", f.cause))
+	}
+	return true
+}
+
+// rollingBack reports whether any frame is in that state. The caller holds mu.
+func (a *attempt) rollingBack() bool {
+	for f := a.top; f != nil && f.state != running; f = f.outer { // none is running inside one that is
+		if f.state == rollingBack {
+			return true
 		}
 	}
-	return f.moveTo(rollingBack)
+	return false
 }
 
 func (f *frame) endRollback() {
@@ -79,6 +93,10 @@ func (f *frame) endRollback() {
 	defer a.mu.Unlock()
 	for inner := range f.andInner {
 		inner.moveTo(rolledBack)
+	}
+	if f.outer != nil {
+		a.top, a.toRelease = f.outer, nil
+		a.closeKeptFrames()
 	}
 	a.changed.Broadcast()
 }
@@ -103,13 +121,13 @@ func (f *frame) cancelStatement(ctx context.Context) *sync.WaitGroup {
 	ended := make(chan struct{})
 	defer close(ended)
 	cancels.Go(func() { st.sendCancels(ctx, ended, delay) })
-	for a.stmt == st && !st.sent {
+	for a.stmt == st && st.state == sending {
 		a.changed.Wait()
 	}
-	open := st.sent
+	leftOpen := st.state != sending
 	a.mu.Unlock()
 
-	if open {
+	if leftOpen {
 		st.mu.Lock()
 		defer st.mu.Unlock()
 		st.discardResults(f.cause)
@@ -174,9 +192,9 @@ func (a *attempt) rollBackTransaction(began time.Time, cancels *sync.WaitGroup) 
 
 // rollBackSavepoint fails the whole transaction if it cannot undo f alone.
 func (f *frame) rollBackSavepoint() {
-	a, name := f.unit.attempt, f.unit.savepoint()
+	a, name := f.unit.attempt, f.savepoint()
 	a.mu.Lock()
-	needed, fit := f.outer.state == running, a.connState == connFit
+	needed, fit := f.unit.parent.frame.cause == nil, a.connState == connFit
 	a.mu.Unlock()
 	if !needed {
 		return // the outer frame's rollback will cover it

@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"sync"
@@ -25,7 +26,10 @@ type Statement struct {
 	inUserCode atomic.Bool
 	endUnit    sync.Once // see Statement.result
 
-	sent bool // send has returned, and left results to read; guarded by attempt.mu
+	// Guarded by attempt.mu.
+	state      statementState
+	recovering bool        // see recovers
+	ifLost     txn.Outcome // see CommitsItself
 
 	// mu is held during each read of the results. Between reads the engine may
 	// take it, to close the results of a callback that is stuck.
@@ -34,25 +38,27 @@ type Statement struct {
 	err     error
 }
 
-// Do runs one statement in the unit that ctx carries. If that unit is in time,
-// healthy and not busy, Do calls send, which talks to the driver. An error from
-// send fails the unit. The statement ends when send returns, unless that called
-// [Statement.Keep]. With an error, the Statement is nil.
+type statementState uint8
+
+const (
+	sending   statementState = iota
+	open                     // send has returned, and left results to read
+	buffering                // open, and another statement is waiting for it to make way
+)
+
+// Do runs one statement in the unit that ctx carries. If that unit is healthy and
+// in time when its turn comes, Do calls send, which talks to the driver. An error
+// from send fails the unit. The statement ends when send returns, unless that
+// called [Statement.Keep]. With an error, the Statement is nil.
 //
 // The engine never sends sql. It only names the statement by it.
 func (e *Engine) Do(ctx context.Context, sql string, send func(*Statement) error) (*Statement, error) {
-	return e.do(ctx, txn.Spec{}, sql, send)
-}
-
-// do takes the spec for [Engine.Begin], should the statement need a unit of its own.
-func (e *Engine) do(ctx context.Context, own txn.Spec, sql string, send func(*Statement) error) (*Statement, error) {
-	if ctx == nil {
-		return nil, fmt.Errorf("txn: %w", errNilContext)
+	if ctx != nil {
+		if u := unitOf(ctx); u != nil && u.runsOn(e) {
+			return u.do(ctx, sql, send)
+		}
 	}
-	if u := unitOf(ctx); u != nil && u.runsOn(e) {
-		return u.do(ctx, sql, send)
-	}
-	u, err := e.Begin(ctx, own)
+	u, err := e.begin(ctx, txn.Spec{}, statementUnit)
 	if err != nil {
 		return nil, err
 	}
@@ -61,15 +67,20 @@ func (e *Engine) do(ctx context.Context, own txn.Spec, sql string, send func(*St
 
 func (u *Unit) do(ctx context.Context, sql string, send func(*Statement) error) (st *Statement, err error) {
 	st = &Statement{unit: u, sql: sql, ctx: endless{ctx}, start: time.Now(), deadline: earlier(ctx, u.deadline)}
-	if err := st.takeConn(); err != nil {
-		return nil, err
+	if err := u.checkSettings(ctx); err != nil {
+		st.Fail(err)
+		return nil, fmt.Errorf("txn: %w", err)
 	}
 	st.watch()
+	if err := st.takeTurn(); err != nil {
+		st.unwatch()
+		return nil, err
+	}
 
 	err = errAbandoned // stays if send panics
 	defer func() {
 		if err == nil && st.results != nil {
-			st.markSent()
+			st.markOpen()
 		} else if st.end(err); st.err != nil {
 			st, err = nil, st.err
 		}
@@ -77,32 +88,11 @@ func (u *Unit) do(ctx context.Context, sql string, send func(*Statement) error) 
 	return st, send(st)
 }
 
-// takeConn makes st the connection's user, or returns why it cannot be.
-func (st *Statement) takeConn() error {
-	u, a := st.unit, st.unit.attempt
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if u.returned {
-		return txn.ErrUnitDone
-	}
-	switch st.stopIfExpired(st.start); {
-	case u.frame.state != running:
-	case a.top != u.frame:
-		u.fail(NoFault, busy("a savepoint unit is open; use the context of its callback"))
-	case a.stmt != nil:
-		u.fail(NoFault, busy("another statement is running or has rows open; a unit runs one at a time"))
-	default:
-		a.stmt, a.firstStatement = st, cmp.Or(a.firstStatement, st.start)
-		return nil
-	}
-	return u.frame.cause
-}
-
-func (st *Statement) markSent() {
+func (st *Statement) markOpen() {
 	a := st.unit.attempt
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	st.sent = true
+	st.state = open
 	a.changed.Broadcast()
 }
 
@@ -126,7 +116,8 @@ func (st *Statement) InUserCode(is bool) { st.inUserCode.Store(is) }
 
 // Keep leaves the statement open after send returns nil, so that its results can
 // be read through [Statement.Read]. If the unit stops or returns first, the
-// engine closes them between two reads.
+// engine closes them between two reads. If they are a [Bufferer], other
+// statements may run before they have been read.
 func (st *Statement) Keep(results io.Closer) { st.results = results }
 
 // Read calls step, which uses the results, unless the statement has ended. When
@@ -173,16 +164,39 @@ func (st *Statement) discardResults(why error) {
 	if st.results == nil {
 		return
 	}
-	// Closing runs the user's tracer. On a goroutine of its own, a panic or
-	// runtime.Goexit there fails the unit but cannot cut its rollback short.
+	if st.ifLost == "" {
+		st.putAway(func() error { return nil })
+		st.err = cmp.Or(st.err, why)
+		return
+	}
+	// It may have committed by now, and then its reader is owed the rows.
+	var dropped error
+	st.putAway(func() error {
+		if err := st.buffer(); !errors.Is(err, txn.ErrBusy) {
+			return err
+		}
+		dropped = quoting(txn.ErrCommitUnknown, why)
+		return nil
+	})
+	st.err = cmp.Or(st.err, dropped)
+}
+
+// putAway calls read and closes the results, on behalf of their reader. Both may
+// run the user's tracer. On a goroutine of its own, a panic or runtime.Goexit
+// there fails the unit but cannot cut its rollback short. The caller holds st.mu.
+func (st *Statement) putAway(read func() error) {
+	if st.results == nil {
+		return
+	}
 	c := st.unit.attempt.call
 	var closing sync.WaitGroup
 	closing.Go(func() {
 		defer c.engine.logPanic(&c.ctx, "txn: closing results that were left open panicked", c.spec.Name)
-		st.closeResults(nil)
+		err := errAbandoned
+		defer func() { st.closeResults(err) }()
+		err = read()
 	})
 	closing.Wait()
-	st.err = cmp.Or(st.err, why)
 }
 
 // end frees the connection for its next user, and sets st.err. If the driver
@@ -190,30 +204,31 @@ func (st *Statement) discardResults(why error) {
 func (st *Statement) end(err error) {
 	u, a := st.unit, st.unit.attempt
 	st.results = nil
-	err = st.explain(a.conn.Finish(&st.ctx, err))
+	err = a.conn.Finish(&st.ctx, err)
 	st.unwatch()
 	now := time.Now()
 
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.inDatabase += now.Sub(st.start)
-	a.checkPartial(err)
-	st.stopIfExpired(now)
-	if err != nil {
-		switch fault, classed := a.diagnose(err); {
-		case fault == NoFault || fault == StalePlan:
-			u.fail(fault, ignored(err))
-		case u.frame.state != running: // the first failure stands, but no savepoint can contain this one
-			a.root.fail(NoFault, cannotGoOn(classed))
-		default:
-			err = classed
-			a.root.fail(fault, cannotGoOn(err))
+	defer func() {
+		a.stmt, a.inDatabase = nil, a.inDatabase+now.Sub(st.start)
+		a.changed.Broadcast()
+	}()
+	if st.ifLost != "" {
+		if err = st.decideByAnswer(err); err == nil {
+			return
 		}
 	}
-	a.stmt = nil
-	a.changed.Broadcast()
+	a.checkPartial(err)
+	st.stopIfExpired(now)
+	f := u.frame
+	if err != nil {
+		err = u.failBy(err)
+	} else if st.recovering && f.origin == fromStatement && f.moveTo(running) {
+		f.failure = failure{}
+	}
 
-	switch f := u.frame; {
+	switch {
 	case a.partial != nil:
 		st.err = a.partial
 	case f.outOfTime(): // a statement that was interrupted can report anything, even success
@@ -221,4 +236,21 @@ func (st *Statement) end(err error) {
 	default:
 		st.err = err
 	}
+}
+
+// failBy fails u's frame after an error of a statement, or the whole transaction if
+// no savepoint can contain it. It returns the error as the caller is to get it. The
+// caller holds attempt.mu.
+func (u *Unit) failBy(err error) error {
+	a := u.attempt
+	switch fault, classed := a.diagnose(err); {
+	case fault == NoFault || fault == StalePlan:
+		u.frame.fail(failure{u.error(ignored(err)), txn.RolledBack, fault, fromStatement})
+	case u.frame.state != running: // the first failure stands
+		a.root.fail(NoFault, cannotGoOn(classed))
+	default:
+		a.root.fail(fault, cannotGoOn(classed))
+		return classed
+	}
+	return err
 }

@@ -18,7 +18,7 @@ import (
 
 // alone runs send as a statement with no unit around it.
 func (r *rig) alone(t *testing.T, send func(*engine.Statement)) *engine.Statement {
-	st, err := r.Autocommit(time.Minute).Do(t.Context(), "", func(st *engine.Statement) error { send(st); return nil })
+	st, err := r.Autocommit(txn.Spec{Timeout: time.Minute}).Do(t.Context(), "", func(st *engine.Statement) error { send(st); return nil })
 	require.NoError(t, err)
 	return st
 }

@@ -83,6 +83,7 @@ func (st *Statement) Interrupted() error {
 		st.stopIfExpired(time.Now())
 	}
 	switch {
+	case a.answered == txn.Committed:
 	case u.frame.cause != nil:
 		return u.frame.cause
 	case u.returned:
@@ -98,8 +99,18 @@ func (u *Unit) watch() { u.unwatch = context.AfterFunc(u.ctx, u.contextEnded) }
 func (st *Statement) watch() {
 	st.unwatch = func() bool { return false }
 	if done := st.ctx.values.Done(); done != nil && done != st.unit.ctx.Done() {
-		st.unwatch = context.AfterFunc(st.ctx.values, func() { _ = st.Interrupted() })
+		st.unwatch = context.AfterFunc(st.ctx.values, st.contextEnded)
 	}
+}
+
+func (st *Statement) contextEnded() {
+	a := st.unit.attempt
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.stmt == st { // a context that ends after its statement stops nothing
+		st.stopIfExpired(time.Now())
+	}
+	a.changed.Broadcast() // it may be waiting for its turn
 }
 
 // contextEnded runs on a goroutine of its own.
@@ -118,8 +129,9 @@ func (u *Unit) contextEnded() {
 	if inCallback {
 		u.stopIfExpired(time.Now())
 	}
+	undo := inCallback && u.ownsFrame() && u.frame.cause != nil
 	a.mu.Unlock()
-	if inCallback && u.ownsFrame() {
+	if undo {
 		u.frame.rollBack()
 	}
 }

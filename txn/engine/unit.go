@@ -24,6 +24,8 @@ type Unit struct {
 	start    time.Time
 	deadline time.Time
 
+	inDatabaseBefore time.Duration // the attempt's, when it started
+
 	// Guarded by attempt.mu.
 	returned bool // its callback has, or it was committed or rolled back by hand
 	children int  // units running directly inside it
@@ -35,6 +37,7 @@ type kind uint8
 const (
 	callbackUnit  kind = iota // the return of its callback
 	manualUnit                // a call of Commit or Rollback; see Engine.Begin
+	ormUnit                   // the same; see Engine.BeginForORM
 	statementUnit             // the end of its only statement; see Engine.Autocommit
 )
 
@@ -42,13 +45,19 @@ const (
 func (u *Unit) run(fn func(context.Context) error) (err error) {
 	err = errAbandoned // stays if fn panics or calls runtime.Goexit
 	defer func() { err = u.end(err) }()
-	return fn(u.context())
+	if err := fn(u.context()); err != nil || u.parent != nil {
+		return err
+	}
+	return u.runBeforeCommit()
 }
 
 // openFrame gives u a frame of its own, inside those that are open. The caller
 // holds attempt.mu.
 func (u *Unit) openFrame() {
 	u.own = frame{unit: u, outer: u.attempt.top}
+	if u.own.outer != nil {
+		u.own.level = u.own.outer.level + 1
+	}
 	u.frame, u.attempt.top = &u.own, &u.own
 }
 
@@ -57,16 +66,26 @@ func (u *Unit) ownsFrame() bool { return u.frame == &u.own }
 // fail fails u's frame. Unlike stop, it leaves the rollback until the callback
 // has returned. The caller holds attempt.mu.
 func (u *Unit) fail(fault Fault, cause error) {
-	u.frame.fail(failure{u.error(cause), txn.RolledBack, fault})
+	u.frame.fail(failure{cause: u.error(cause), outcome: txn.RolledBack, fault: fault})
 }
 
 // error describes a failure of u at this moment. The caller holds attempt.mu.
 func (u *Unit) error(cause error) *txn.Error {
-	phase := txn.PhaseCallback
-	if u.attempt.stmt != nil {
-		phase = txn.PhaseStatement
+	a, now := u.attempt, time.Now()
+	e := a.call.error(txn.PhaseCallback, cause)
+	e.Session, e.InDatabase = a.session.ID, e.InDatabase+a.inDatabase
+	if u.parent != nil {
+		e.Name, e.Budget, e.Elapsed = u.name, u.deadline.Sub(u.start), now.Sub(u.start)
+		e.PoolWait, e.InDatabase = 0, a.inDatabase-u.inDatabaseBefore
 	}
-	return &txn.Error{Name: u.name, Phase: phase, Budget: u.deadline.Sub(u.start), Elapsed: time.Since(u.start), Cause: cause}
+	inner := a.innermost
+	if st := a.stmt; st != nil {
+		inner, e.Phase, e.SQL, e.Statement = st.unit, txn.PhaseStatement, st.sql, statementName(st.sql, a.statements)
+		e.InDatabase = min(e.InDatabase+now.Sub(st.start), e.Elapsed)
+		e.Blocker = a.call.engine.locks.blocker(a.session, st.start)
+	}
+	e.Innermost = inner.name
+	return e
 }
 
 // usable returns nil if work may start in u, or else why not. The caller holds attempt.mu.

@@ -75,9 +75,8 @@ func (p *memoryPool) Acquire(context.Context) (engine.Conn, error) {
 	return &memoryConn{pool: p, savepoints: make(map[string]int)}, nil
 }
 
-func (*memoryPool) Free() int               { return math.MaxInt32 }
-func (*memoryPool) DropIdle()               {}
-func (*memoryPool) WriteRefused(error) bool { return false }
+func (*memoryPool) Free() int { return math.MaxInt32 }
+func (*memoryPool) DropIdle() {}
 
 // locked runs f as a statement of the unit in ctx, with the key table locked.
 func (p *memoryPool) locked(ctx context.Context, f func(*memoryConn)) error {
@@ -105,6 +104,9 @@ func (p *memoryPool) Claim(ctx context.Context, r *engine.Record) (held *engine.
 				rival = k.settled
 			}
 		})
+		if rival != nil && r.NoWait {
+			return nil, txn.ErrKeyBusy
+		}
 		if err != nil || rival == nil {
 			return held, err
 		}
@@ -188,6 +190,8 @@ func (*memoryConn) Diagnose(err error) engine.Fault {
 	return engine.NoFault
 }
 
+func (*memoryConn) Session() engine.Session                   { return engine.Session{} }
+func (*memoryConn) RollsBackTo(string) bool                   { return false }
 func (*memoryConn) LastUsed() time.Time                       { return time.Now() }
 func (*memoryConn) Ping(context.Context) error                { return nil }
 func (*memoryConn) Begin(engine.Tx)                           {}

@@ -5,6 +5,7 @@ package link
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 )
 
@@ -15,6 +16,12 @@ type Key struct{}
 type Unit interface {
 	// AddHook is behind txn.AfterCommit and txn.AfterRollback.
 	AddHook(fn func(context.Context), onCommit bool) error
+
+	// BeforeCommit is behind the function of that name in txn.
+	BeforeCommit(fn func(context.Context) error) error
+
+	// InProgress is false once the unit has returned.
+	InProgress() bool
 
 	// Once returns the stored result if the key has one. Otherwise it calls work,
 	// stores what that returns, and itself returns nil.
@@ -31,9 +38,17 @@ type Unit interface {
 // ErrKeyAbsent rolls back a unit that claimed a key only to see if it was free.
 var ErrKeyAbsent = errors.New("the key is absent")
 
+// ClaimKey is the context key by which a Once shows its [Claim] before its unit
+// has a connection.
+type ClaimKey struct{}
+
 // A Claim is one caller's request for a key.
 type Claim struct {
 	Name, Key string
+	NoWait    bool
+
+	// Asked is set once the claim has gone to the server.
+	Asked atomic.Bool
 
 	// RivalResult is set if COMMIT got no answer, and the key then proved to be
 	// held by another caller.

@@ -1,0 +1,126 @@
+package sqlguard
+
+import (
+	"bytes"
+	"context"
+	"database/sql/driver"
+	"fmt"
+	"reflect"
+
+	"github.com/txbound/txbound/txn"
+	"github.com/txbound/txbound/txn/engine"
+)
+
+// A resultSet is rows that have been read ahead of their reader.
+type resultSet struct {
+	names []string
+	types []columnType
+	rows  [][]driver.Value
+}
+
+// A columnType is all that database/sql can ask about a column.
+type columnType struct {
+	name                     string
+	scanType                 reflect.Type
+	length, precision, scale int64
+	nullable                 bool
+
+	hasLength, hasPrecision, hasNullable bool
+}
+
+func describe(inner driver.Rows, i int) columnType {
+	t := columnType{scanType: reflect.TypeFor[driver.Value]()}
+	if d, ok := inner.(driver.RowsColumnTypeDatabaseTypeName); ok {
+		t.name = d.ColumnTypeDatabaseTypeName(i)
+	}
+	if d, ok := inner.(driver.RowsColumnTypeScanType); ok {
+		t.scanType = d.ColumnTypeScanType(i)
+	}
+	if d, ok := inner.(driver.RowsColumnTypeLength); ok {
+		t.length, t.hasLength = d.ColumnTypeLength(i)
+	}
+	if d, ok := inner.(driver.RowsColumnTypeNullable); ok {
+		t.nullable, t.hasNullable = d.ColumnTypeNullable(i)
+	}
+	if d, ok := inner.(driver.RowsColumnTypePrecisionScale); ok {
+		t.precision, t.scale, t.hasPrecision = d.ColumnTypePrecisionScale(i)
+	}
+	return t
+}
+
+// holdSet starts to hold the result set that the driver is in.
+func (r *rows) holdSet() {
+	set := resultSet{names: r.inner.Columns()}
+	set.types = make([]columnType, len(set.names))
+	for i := range set.types {
+		set.types[i] = describe(r.inner, i)
+	}
+	r.held, r.more = append(r.held, set), false
+}
+
+// readAhead holds rows until there are no more, or they take more than limit bytes.
+// It always looks past the first.
+func (r *rows) readAhead(limit int) error {
+	if r.held == nil {
+		if r.more { // the reader is at the end of the set before
+			r.held = []resultSet{{names: r.names, types: make([]columnType, len(r.names))}}
+		}
+		r.holdSet()
+	}
+	for size, n := 0, 0; !r.spent && (size <= limit || n < 2); n++ {
+		if r.more {
+			r.holdSet()
+		}
+		set := &r.held[len(r.held)-1]
+		row := make([]driver.Value, len(set.names))
+		if err := r.nextRow(row); isEOF(err) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		const perValue = 32
+		for i, v := range row {
+			switch size += perValue; v := v.(type) {
+			case []byte:
+				row[i], size = bytes.Clone(v), size+len(v)
+			case string:
+				size += len(v)
+			}
+		}
+		set.rows = append(set.rows, row)
+	}
+	return nil
+}
+
+// Buffer implements engine.Bufferer.
+func (res *results) Buffer(limit int) error {
+	r := (*rows)(res)
+	if r.abandoned {
+		return nil
+	}
+	err := r.readAhead(limit)
+	if err == nil && !r.spent {
+		return engine.ErrBufferFull
+	}
+	return err
+}
+
+// streamAfter is how much of an autocommitted SELECT is read ahead.
+const streamAfter = 64 << 10
+
+// settle learns the outcome of an autocommitted query before database/sql has its
+// rows. When ctx ends, database/sql closes them by itself and drops their error, so
+// the caller could get nil for a write that was then rolled back.
+func (r *rows) settle(ctx context.Context) error {
+	limit := txn.MaxBufferedBytes
+	if r.st.MayStream() {
+		limit = streamAfter
+	}
+	err := r.read(func() error { return r.readAhead(limit) })
+	if err == nil && ctx.Err() != nil && r.st.MayHaveStored() {
+		// database/sql would give only ctx's error, which says that nothing was stored.
+		_ = r.Close()
+		return fmt.Errorf("txn: %w: the context ended as the statement did (%s)", txn.ErrCommitUnknown, ctx.Err().Error())
+	}
+	return err
+}
