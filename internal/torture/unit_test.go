@@ -209,9 +209,6 @@ func (t *teller) transferAlone() error {
 	if t.shape == autoSQLExec || t.shape == autoSQLScan {
 		q = throughSQL
 	}
-	if t.shape == autoSQLScan && (s.trouble == calm || s.trouble == stallsInSQL) {
-		ctx = context.WithoutCancel(ctx) // the others, whose context may end, must be refused
-	}
 	if !t.shape.scans() {
 		return q.exec(ctx, t.aloneSQL, args...)
 	}

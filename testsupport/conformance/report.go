@@ -85,7 +85,7 @@ func timeoutDescribed(t *testing.T, f *fixture) {
 		return db.exec(ctx, bumpSQL+" WHERE id = 1 AND ?"+f.sql.asText+" <> ''", secret)
 	})
 	db.assertFailed(err, txn.TimedOut)
-	assert.Regexp(t, `"brief", in statement after .* of `+short.String(), err)
+	assert.Regexp(t, `"brief", in statement #1 after .* of `+short.String(), err)
 	assert.NotContains(t, err.Error()+db.logged(), secret)
 	assert.NotEmpty(t, code(err), "the driver's error is out of reach")
 
