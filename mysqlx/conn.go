@@ -8,6 +8,7 @@ import (
 	"math"
 	"regexp"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/txbound/txbound/txn/engine"
@@ -26,8 +27,9 @@ type conn struct {
 	stamp engine.Stamp // of the statement limits
 	probe probe
 
-	bound   *bound      // the latest
-	oneShot driver.Stmt // prepared for the current statement only
+	bound    *bound                        // the latest
+	oneShot  driver.Stmt                   // prepared for the current statement only
+	sleeping atomic.Pointer[chan struct{}] // set during a SLEEP() on MariaDB, and closed after it
 }
 
 // A state says how far a session is from how it was lent.
@@ -91,6 +93,14 @@ func (c *conn) start(ctx context.Context, deadline time.Time) error {
 		query += " READ ONLY"
 	}
 	err := c.run(ctx, query)
+	if number(err) == errNotPreparable { // the connector can only prepare, so its own Begin must do
+		if err = nil; c.tx.ReadOnly {
+			err = c.set(ctx, "SET TRANSACTION READ ONLY")
+		}
+		if err == nil {
+			_, err = c.BeginTx(c.bind(ctx), driver.TxOptions{})
+		}
+	}
 	if err == nil {
 		c.state = open
 	}
@@ -236,7 +246,11 @@ func (c *conn) Cancel(ctx context.Context) error {
 	if c.pool.killer == nil {
 		return nil
 	}
-	return c.pool.killer.kill(ctx, "KILL QUERY", c.target)
+	kill := func() error { return c.pool.killer.kill(ctx, "KILL QUERY", c.target) }
+	if awake := c.sleeping.Load(); awake != nil {
+		return c.pool.sleepers.interrupt(ctx, *awake, kill)
+	}
+	return kill()
 }
 
 // Kill also tells the server, which would not notice a closed socket until the

@@ -63,7 +63,9 @@ func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
 // address that has gone dead keeps its place until connectLimit.
 func (p *pool) outlast(unit context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(unit))
+	p.connecting.Add(1)
 	stop := context.AfterFunc(unit, func() {
+		p.connecting.Add(-1)
 		defer cancel()
 		defer p.lateConnects.Add(-1)
 		if most := max(p.sql.Stats().MaxOpenConnections/2, 1); p.lateConnects.Add(1) > int64(most) {
@@ -76,7 +78,9 @@ func (p *pool) outlast(unit context.Context) (context.Context, context.CancelFun
 		}
 	})
 	return ctx, func() {
-		stop()
+		if stop() {
+			p.connecting.Add(-1)
+		}
 		cancel()
 	}
 }

@@ -50,7 +50,7 @@ func New(c driver.Connector, cfg txn.Config, options ...Option) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := new(pool)
+	p := &pool{sleepers: sleepGate{turn: make(chan struct{}, 1)}}
 	db := &DB{pool: p}
 	if db.engine, err = engine.New(p, cfg); err != nil {
 		return nil, err

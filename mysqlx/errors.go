@@ -29,6 +29,7 @@ const (
 	errAccountFull     = 1226
 	errNotSupportedYet = 1235
 	errOptionPrevents  = 1290
+	errNotPreparable   = 1295
 	errNoSuchSavepoint = 1305
 	errReadOnlyTx      = 1792
 	errReadOnlyMode    = 1836

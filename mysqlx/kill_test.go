@@ -98,10 +98,14 @@ func TestKillSparesAStrangerWithTheSameID(t *testing.T) {
 
 // account makes a user with all rights on the database and the given ones on
 // the server, and returns its DSN.
-func (f *fixture) account(suffix, global string) string {
+func (f *fixture) account(suffix, global, limits string) string {
 	user := f.server.Name[max(len(f.server.Name)-20, 0):] + suffix
-	f.server.Exec(f.t, "CREATE USER "+user+" IDENTIFIED BY 'pw'")
-	f.t.Cleanup(func() { f.server.Exec(f.t, "DROP USER "+user) })
+	if limits != "" {
+		limits = " WITH " + limits
+	}
+	server := f.server
+	server.Exec(f.t, "CREATE USER "+user+" IDENTIFIED BY 'pw'"+limits)
+	f.t.Cleanup(func() { server.Exec(f.t, "DROP USER "+user) })
 	f.server.Exec(f.t, "GRANT ALL ON "+f.server.Name+".* TO "+user)
 	f.server.Exec(f.t, "GRANT "+global+" ON *.* TO "+user)
 	return f.dsn(func(c *mysql.Config) { c.User, c.Passwd = user, "pw" })
@@ -115,12 +119,12 @@ func TestRefusedKillNamesItsRemedyWhichWorks(t *testing.T) {
 		unit := func(ctx context.Context) error {
 			return errors.Join(f.exec(ctx, insert, 1, "a"), f.exec(ctx, "INSERT INTO u VALUES (1)"))
 		}
-		app, admin := f.account("a", "USAGE"), "CONNECTION_ADMIN"
+		app, admin := f.account("a", "USAGE", ""), "CONNECTION_ADMIN"
 		if f.mariadb {
 			admin = "CONNECTION ADMIN"
 		}
 
-		f.open(app, mysqlx.WithKillDSN(f.account("k", admin)))
+		f.open(app, mysqlx.WithKillDSN(f.account("k", admin, "")))
 		require.ErrorIs(t, f.cancelDuring("waits", unit), context.Canceled)
 		require.NoError(t, f.report.CancelErr)
 		assert.False(t, f.report.ConnLost)

@@ -177,10 +177,14 @@ func (k *killer) put(side *sideConn) {
 		close(k.arrived)
 		k.arrived = make(chan struct{})
 	}
-	perNode := make(map[string]int)
+	idle, perNode := len(k.idle), make(map[string]int)
 	k.idle = slices.DeleteFunc(k.idle, func(side *sideConn) bool {
 		perNode[side.node]++
-		unwanted := side.broken || perNode[side.node] > sideConns+k.waiting
+		kept := perNode[side.node]
+		if side.node == "" { // it was opened for a KILL that another connection sent
+			kept = idle
+		}
+		unwanted := side.broken || kept > sideConns+k.waiting
 		if unwanted {
 			_ = side.Close()
 		}

@@ -44,24 +44,30 @@ func onBothServers(t *testing.T, test func(*testing.T, *fixture)) {
 	for _, kind := range []testsupport.Kind{testsupport.MySQL84, testsupport.MariaDB1011} {
 		t.Run(kind.String(), func(t *testing.T) {
 			t.Parallel()
-			f := &fixture{t: t, mariadb: kind == testsupport.MariaDB1011, server: testsupport.Fresh(t, kind), grace: 10 * time.Second}
-			f.server.Exec(t, "CREATE TABLE t (id INT PRIMARY KEY, v VARCHAR(100))")
-			f.proxy = f.server.Proxy(t)
-			f.open(f.proxy.DSN)
-			test(t, f)
+			test(t, newFixture(t, kind))
 		})
 	}
 }
 
-// open replaces the fixture's DB, and connects it.
-func (f *fixture) open(dsn string, options ...mysqlx.Option) {
-	observe := func(_ context.Context, r txn.Report) {
+func newFixture(t *testing.T, kind testsupport.Kind) *fixture {
+	f := &fixture{t: t, mariadb: kind == testsupport.MariaDB1011, server: testsupport.Fresh(t, kind), grace: 10 * time.Second}
+	f.server.Exec(t, "CREATE TABLE t (id INT PRIMARY KEY, v VARCHAR(100))")
+	f.proxy = f.server.Proxy(t)
+	f.open(f.proxy.DSN)
+	return f
+}
+
+func (f *fixture) config() txn.Config {
+	return txn.Config{Grace: f.grace, Logger: slog.New(slog.DiscardHandler), Observe: func(_ context.Context, r txn.Report) {
 		if r.Outcome != txn.Stuck {
 			f.report = r
 		}
-	}
-	cfg := txn.Config{Grace: f.grace, Logger: slog.New(slog.DiscardHandler), Observe: observe}
-	db, err := mysqlx.Open(dsn, cfg, append([]mysqlx.Option{mysqlx.WithPoolSize(1)}, options...)...)
+	}}
+}
+
+// open replaces the fixture's DB, and connects it.
+func (f *fixture) open(dsn string, options ...mysqlx.Option) {
+	db, err := mysqlx.Open(dsn, f.config(), append([]mysqlx.Option{mysqlx.WithPoolSize(1)}, options...)...)
 	require.NoError(f.t, err)
 	f.t.Cleanup(func() { require.NoError(f.t, db.Close()) })
 	require.NoError(f.t, db.Pool().PingContext(f.t.Context()))

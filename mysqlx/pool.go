@@ -15,9 +15,10 @@ import (
 
 // A pool implements engine.Pool.
 type pool struct {
-	sql    *sql.DB
-	killer *killer // nil with WithoutKill
-	db     *DB     // runs the statements on the key table
+	sql      *sql.DB
+	killer   *killer // nil with WithoutKill
+	sleepers sleepGate
+	db       *DB // runs the statements on the key table
 
 	life  context.Context // ends when the pool is closed
 	end   context.CancelFunc
@@ -25,6 +26,7 @@ type pool struct {
 
 	generation      atomic.Int64 // DropIdle raises it
 	restoring       atomic.Int64 // sessions that are released but not yet back
+	connecting      atomic.Int64 // connects that a unit is waiting for
 	lateConnects    atomic.Int64 // connects that have outlasted their units
 	reachedWritable atomic.Bool
 }
@@ -80,13 +82,13 @@ func (p *pool) lend(ctx context.Context, c *conn, lent chan<- error) {
 	_ = held.Close()
 }
 
-// Free counts sessions that are being restored, since no unit holds them.
+// Free counts sessions that are being opened or restored, since no unit holds them yet or any more.
 func (p *pool) Free() int {
 	stats := p.sql.Stats()
 	if stats.MaxOpenConnections == 0 {
 		return math.MaxInt32
 	}
-	return stats.MaxOpenConnections - stats.InUse + int(p.restoring.Load())
+	return stats.MaxOpenConnections - stats.InUse + int(p.restoring.Load()+p.connecting.Load())
 }
 
 // DropIdle outdates the idle sessions, and has database/sql close them by asking for them.

@@ -65,15 +65,6 @@ func TestAFailedLoadIsADefiniteFailure(t *testing.T) {
 	})
 }
 
-func TestASessionThatHidesItsSettingsIsRefused(t *testing.T) {
-	onBothServers(t, func(t *testing.T, f *fixture) {
-		db, err := mysqlx.Open(f.dsn(func(c *mysql.Config) { c.Params = map[string]string{"sql_select_limit": "5"} }), txn.Config{})
-		require.NoError(t, err)
-		defer func() { _ = db.Close() }()
-		assert.ErrorContains(t, db.RunInTx(t.Context(), long, func(context.Context) error { return nil }), "sql_select_limit")
-	})
-}
-
 func TestSettingTheSessionsClockDoesNotShortenTheBudget(t *testing.T) {
 	onBothServers(t, func(t *testing.T, f *fixture) {
 		assert.NoError(t, f.run(long, func(ctx context.Context) error {

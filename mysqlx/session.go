@@ -76,7 +76,7 @@ func (s *session) noteDirect(query string) {
 	} else if names, ok := s.mode.AssignedVariables(query, info); len(names) > 0 || !ok {
 		s.saved = nil
 	}
-	s.poolLocks = s.poolLocks || info.Opaque || sqlscan.Mentions(query, "get_lock")
+	s.poolLocks = s.poolLocks || info.Call || sqlscan.Mentions(query, "get_lock")
 }
 
 func (s *session) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {

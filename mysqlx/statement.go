@@ -28,6 +28,7 @@ func send[R any](c *conn, st *engine.Statement, query string, prepared *sqlguard
 	asText func(driverConn, context.Context, string, []driver.NamedValue) (R, error),
 	asPrepared func(driverStmt, context.Context, []driver.NamedValue) (R, error),
 ) (result R, err error) {
+	c.noteSleep(query)
 	prefix, err := c.ready(st, query)
 	if err != nil {
 		return result, err
@@ -37,6 +38,7 @@ func send[R any](c *conn, st *engine.Statement, query string, prepared *sqlguard
 	if !ok {
 		query = prefix + query
 		if prepared == nil {
+			c.awaitTurnToSleep()
 			if result, err = asText(c.driverConn, ctx, query, args); !errors.Is(err, driver.ErrSkip) {
 				return result, err
 			}
@@ -49,6 +51,7 @@ func send[R any](c *conn, st *engine.Statement, query string, prepared *sqlguard
 	if want := stmt.NumInput(); want >= 0 && want != len(args) {
 		return result, fmt.Errorf("sql: expected %d arguments, got %d", want, len(args))
 	}
+	c.awaitTurnToSleep()
 	return asPrepared(stmt, ctx, args)
 }
 
@@ -121,6 +124,9 @@ func (c *conn) Finish(ctx context.Context, err error) error {
 	if c.oneShot != nil {
 		_ = c.oneShot.Close()
 		c.oneShot = nil
+	}
+	if awake := c.sleeping.Swap(nil); awake != nil {
+		close(*awake)
 	}
 	if err != nil {
 		err = c.used(err)

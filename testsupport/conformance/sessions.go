@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -15,11 +16,11 @@ import (
 
 func sessionCases() []testCase {
 	return []testCase{
-		{name: "SessionIsCleanAfterACommit", run: cleanAfter(commitAfter), only: onPostgres},
-		{name: "SessionIsCleanAfterAFailure", run: cleanAfter(failAfter), only: onPostgres},
-		{name: "SessionIsCleanAfterATimeout", run: cleanAfter(timeOutAfter), only: onPostgres},
-		{name: "SessionIsCleanAfterAFailedSavepoint", run: cleanAfter(failSavepointAfter), only: onPostgres},
-		{name: "RefusedUndoLeavesForeignKeysChecked", run: refusedUndo, only: onPostgres},
+		{name: "SessionIsCleanAfterACommit", run: cleanAfter(commitAfter)},
+		{name: "SessionIsCleanAfterAFailure", run: cleanAfter(failAfter)},
+		{name: "SessionIsCleanAfterATimeout", run: cleanAfter(timeOutAfter)},
+		{name: "SessionIsCleanAfterAFailedSavepoint", run: cleanAfter(failSavepointAfter)},
+		{name: "RefusedUndoLeavesForeignKeysChecked", run: refusedUndo},
 		{name: "UnitThatChangesNoSessionKeepsItsConnection", run: unchangedSessionIsKept},
 	}
 }
@@ -70,7 +71,8 @@ func timeOutAfter(t *testing.T, c *client, work func(context.Context)) {
 		work(ctx)
 		ctx, cancel := context.WithTimeout(ctx, 30*time.Millisecond)
 		defer cancel()
-		return c.exec(ctx, c.f.sql.sleep(long))
+		// MariaDB waits for a lock named after the database, which USE may have changed.
+		return c.exec(ctx, strings.ReplaceAll(c.f.sql.sleep(long), "DATABASE()", "'"+c.f.server.Name+"'"))
 	}), txn.ErrTimeout)
 }
 
