@@ -2,6 +2,7 @@ package mysqlx
 
 import (
 	"context"
+	"database/sql"
 	"maps"
 	"regexp"
 	"slices"
@@ -121,17 +122,60 @@ func (c *conn) listVariables(ctx context.Context) (map[string]string, error) {
 	return vars, nil
 }
 
-// Idle gives the session its own settings back, since its owner may now leave it
-// alone for longer than a transaction's limits allow.
+// restoreDelay is well below the shortest idle limit that a transaction can set, one second.
+const restoreDelay = 100 * time.Millisecond
+
+// Idle follows a transaction whose owner keeps the session. Usually the next one or
+// Release follows at once, and replaces the limits. If not, they must be restored
+// before the server takes the silence for a frozen client.
 func (c *conn) Idle() bool {
+	if c.state == ended && (c.changes.settings != "" || c.tx.Isolation != sql.LevelDefault) {
+		c.restore() // the next transaction would not undo these
+	}
+	if c.inTransaction() || !c.IsValid() {
+		return false
+	}
 	if c.state == ended {
-		defer time.AfterFunc(c.tx.Grace, c.end).Stop()
-		ctx := context.Background()
-		if c.adoptSettings(ctx) == nil && c.set(ctx, c.server.restoreSQL(c.tx)) == nil {
-			c.state = restored
+		done := make(chan struct{})
+		timer := time.AfterFunc(restoreDelay, func() {
+			defer close(done)
+			c.restore()
+		})
+		c.resume = func() {
+			if !timer.Stop() {
+				<-done
+			}
 		}
 	}
-	return c.state == restored && c.IsValid()
+	return true
+}
+
+// wake takes the session back from Idle. Each method that can follow Idle starts with it.
+func (c *conn) wake() {
+	if c.resume != nil {
+		c.resume()
+		c.resume = nil
+	}
+}
+
+func (c *conn) LastUsed() time.Time {
+	c.wake()
+	return c.lastUsed
+}
+
+func (c *conn) Ping(ctx context.Context) error {
+	c.wake()
+	return c.session.Ping(ctx)
+}
+
+// restore gives the session its own settings back, or ends it.
+func (c *conn) restore() {
+	defer time.AfterFunc(c.tx.Grace, c.end).Stop()
+	ctx := context.Background()
+	if c.adoptSettings(ctx) != nil || c.set(ctx, c.server.restoreSQL(c.tx)) != nil {
+		c.end()
+	}
+	c.state = restored
 }
 
 var words = regexp.MustCompile(`\w+`)
@@ -161,13 +205,14 @@ func (c *conn) adoptSettings(ctx context.Context) error {
 // Release leaves the cleaning up to the goroutine that lent the session. It waits
 // for that only if it takes no round trip, or has named locks to free.
 func (c *conn) Release(reuse bool) (kept bool) {
+	c.wake()
 	if c.inTransaction() {
 		c.Kill()
 	} else if !reuse || !c.IsValid() {
 		c.end()
 	}
 	kept = c.life.Err() == nil && !c.changes.permanent
-	wait := !kept || c.changes.locks || c.state == restored
+	wait := !kept || c.changes.locks || c.unused()
 	c.pool.restoring.Add(1)
 	close(c.released)
 	if wait {
@@ -176,6 +221,9 @@ func (c *conn) Release(reuse bool) (kept bool) {
 	return kept
 }
 
+// unused reports whether no transaction was started on the session.
+func (c *conn) unused() bool { return c.changes.ownSets == 0 && c.changes.countersBefore == nil }
+
 // cleanUp makes the session as it was when it was lent, or ends it.
 func (c *conn) cleanUp() {
 	ch := &c.changes
@@ -183,7 +231,7 @@ func (c *conn) cleanUp() {
 		return
 	}
 	c.closeUnusedStatements()
-	if c.tx.Deadline.IsZero() { // it ran no transaction
+	if c.unused() {
 		return
 	}
 	defer time.AfterFunc(c.tx.Grace, c.end).Stop()
@@ -201,9 +249,6 @@ func (c *conn) cleanUp() {
 // undo restores the settings, user variables and named locks, in one statement.
 func (c *conn) undo(ctx context.Context) error {
 	ch := &c.changes
-	if ch.ownSets == 0 && ch.countersBefore == nil { // no statement was sent
-		return nil
-	}
 	query := c.server.restoreSQL(c.tx)
 	for _, name := range ch.variables {
 		query += ", @" + name + "=" + c.saved[name]

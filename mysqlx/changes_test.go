@@ -96,6 +96,36 @@ func TestASQLConnKeepsTheLimitsThatItSets(t *testing.T) {
 	})
 }
 
+func TestASQLConnMayIdleForLongerThanItsStatementsLimit(t *testing.T) {
+	onBothServers(t, func(t *testing.T, f *fixture) {
+		f.grace = 400 * time.Millisecond
+		f.open(f.proxy.DSN)
+		conn, err := f.Autocommit(500 * time.Millisecond).SQL().Conn(t.Context())
+		require.NoError(t, err)
+		defer func() { _ = conn.Close() }()
+		_, err = conn.ExecContext(t.Context(), "SET @v = 7")
+		require.NoError(t, err)
+		time.Sleep(2200 * time.Millisecond)
+		var v int
+		require.NoError(t, conn.QueryRowContext(t.Context(), "SELECT @v").Scan(&v))
+		assert.Equal(t, 7, v)
+	})
+}
+
+func TestAnORMsTransactionDoesNotWaitForTheRestore(t *testing.T) {
+	onBothServers(t, func(t *testing.T, f *fixture) {
+		restore := f.proxy.On(testsupport.Contains("autocommit=ON"), testsupport.Freeze)
+		defer f.proxy.Thaw()
+		start := time.Now()
+		tx, err := f.Autocommit(time.Minute).SQL().BeginTx(t.Context(), nil)
+		require.NoError(t, err)
+		_, err = tx.Exec(insert, 1, "a")
+		require.NoError(t, errors.Join(err, tx.Commit()))
+		assert.Less(t, time.Since(start), f.grace/2)
+		restore.Await(t)
+	})
+}
+
 func TestAUnitInheritsNoTransaction(t *testing.T) {
 	onBothServers(t, func(t *testing.T, f *fixture) {
 		f.open(f.dsn(func(c *mysql.Config) { c.Params = map[string]string{"autocommit": "0"} }))

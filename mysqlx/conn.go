@@ -21,6 +21,7 @@ type conn struct {
 	returned chan struct{} // closed once the pool has the session again
 	killed   sync.Once
 	changes  changes
+	resume   func() // set by Idle
 
 	tx    engine.Tx
 	state state
@@ -75,7 +76,10 @@ func (c *conn) read(ctx context.Context, query string) (map[string]string, error
 	return pairs, c.used(err)
 }
 
-func (c *conn) Begin(tx engine.Tx) { c.tx, c.probe = tx, probe{} }
+func (c *conn) Begin(tx engine.Tx) {
+	c.wake()
+	c.tx, c.probe = tx, probe{}
+}
 
 // start opens the transaction. START TRANSACTION goes in a statement of its own,
 // where a proxy can see it. It also ends any transaction left open on the pool.

@@ -112,23 +112,18 @@ func TestProcedureThatEndsTheTransactionIsDetected(t *testing.T) {
 	})
 }
 
-func TestAQueryThatMustNotWriteCallsNoProcedure(t *testing.T) {
+func TestAReadOnlyUnitNeverHidesAProceduresWrite(t *testing.T) {
 	onBothServers(t, func(t *testing.T, f *fixture) {
-		f.server.Exec(t, "CREATE PROCEDURE commits() BEGIN START TRANSACTION; INSERT INTO t VALUES (1, 'a'); COMMIT; SELECT 1; END")
-		f.server.Exec(t, "CREATE PROCEDURE handles() BEGIN DECLARE CONTINUE HANDLER FOR SQLEXCEPTION BEGIN END; INSERT INTO t VALUES (2, 'b'); SELECT 1; END")
-		db := f.Autocommit(time.Minute).SQL()
-		for _, query := range []string{"CALL commits()", "CALL handles()"} {
-			assert.ErrorContains(t, db.QueryRowContext(t.Context(), query).Scan(new(int)), "context.WithoutCancel", query)
-		}
-		assert.Empty(t, f.stored())
-
-		require.NoError(t, db.QueryRowContext(context.WithoutCancel(t.Context()), "CALL handles()").Scan(new(int)))
-		assert.Equal(t, "2=b", f.stored())
-
 		f.server.Exec(t, "CREATE PROCEDURE counts() SELECT COUNT(*) FROM t")
-		require.NoError(t, f.run(txn.Spec{Timeout: time.Minute, ReadOnly: true}, func(ctx context.Context) error {
-			return db.QueryRowContext(ctx, "CALL counts()").Scan(new(int))
-		}))
+		f.server.Exec(t, "CREATE PROCEDURE writes() INSERT INTO t VALUES (1, 'a')")
+		f.server.Exec(t, "CREATE PROCEDURE escapes() BEGIN START TRANSACTION READ WRITE; INSERT INTO t VALUES (2, 'b'); COMMIT; END")
+		db := f.AutocommitAs(txn.Spec{Timeout: time.Minute, ReadOnly: true})
+		require.NoError(t, db.QueryRowContext(t.Context(), "CALL counts()").Scan(new(int)))
+		_, err := db.ExecContext(t.Context(), "CALL writes()")
+		assert.Equal(t, 1792, number(err))
+		_, err = db.ExecContext(t.Context(), "CALL escapes()")
+		require.ErrorIs(t, err, txn.ErrPartialCommit)
+		assert.Equal(t, "2=b", f.stored())
 	})
 }
 

@@ -48,9 +48,6 @@ func (s *session) ResetSession(ctx context.Context) error {
 
 func (s *session) Ping(ctx context.Context) error { return s.used(s.driverConn.Ping(ctx)) }
 
-// LastUsed implements engine.Conn.
-func (s *session) LastUsed() time.Time { return s.lastUsed }
-
 // used takes note of how a round trip went, and returns its error.
 func (s *session) used(err error) error {
 	switch {
