@@ -99,7 +99,9 @@ func (c *conn) scan(sql string) (sqlscan.Info, error) {
 
 func (c *conn) Finish(ctx context.Context, err error) error {
 	skipped, err := c.collectPrelude(ctx, err)
-	c.unfit = c.unfit || err != nil && c.leftNameWithPooler(err)
+	if err != nil && c.server != nil && c.server.is(pooled) {
+		c.freeName(err)
+	}
 	// The status is that of an earlier statement unless this one was answered in full.
 	if answered := !skipped && !c.pg.IsClosed() && !c.pg.IsBusy(); answered && c.state == txOpen && c.pg.TxStatus() == idle {
 		// The scanner saw no COMMIT, so a QueryRewriter or a statement's name hid it.
@@ -109,12 +111,18 @@ func (c *conn) Finish(ctx context.Context, err error) error {
 	return err
 }
 
-// leftNameWithPooler reports whether a pooler may still hold the name of a
-// statement that failed to prepare. PgBouncer would end the connection when pgx
-// next used that name.
-func (c *conn) leftNameWithPooler(err error) bool {
-	return c.server != nil && c.server.is(pooled) && c.config.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement &&
-		(errors.As(err, new(*pgconn.PrepareError)) || errors.As(err, new(pgx.ErrPreprocessingBatch)))
+// freeName follows an error behind a pooler. PgBouncer keeps the name of a statement
+// that failed to prepare, and would end the connection when pgx next used it. So the
+// rollback closes that name or, if we cannot tell it, the connection is given up.
+func (c *conn) freeName(err error) {
+	single, inBatch := errors.As(err, new(*pgconn.PrepareError)), errors.As(err, new(pgx.ErrPreprocessingBatch))
+	if single && !inBatch && c.wire != nil {
+		if name := c.wire.lastParsed(); name != "" {
+			c.prepared.evicted = append(c.prepared.evicted, name)
+		}
+	} else if (single || inBatch) && c.config.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement {
+		c.unfit = true
+	}
 }
 
 // The transaction statuses that the server reports.
@@ -145,6 +153,7 @@ func (c *conn) RollbackTo(ctx context.Context, name string) error {
 	c.queue.clear()
 	c.forgetLimits()
 	c.toRelease = name
+	c.prepared.closeEvicted(&c.prelude)
 	c.prelude.command("ROLLBACK TO SAVEPOINT ", name)
 	return c.roundTrip(ctx)
 }

@@ -18,6 +18,7 @@ func (c *conn) Rollback(ctx context.Context) error {
 	if c.state < txSent {
 		return nil
 	}
+	c.prepared.closeEvicted(&c.prelude)
 	c.prelude.command("ROLLBACK")
 	// A function may have taken a lock that the scanner cannot see, and the
 	// statement that was to free it has been refused.

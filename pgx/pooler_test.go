@@ -91,8 +91,15 @@ func TestNameOfAFailedParseFailsNoLaterUnit(t *testing.T) {
 		require.ErrorIs(t, f.run(short, write), txn.ErrTimeout)
 		release()
 		require.NoError(t, f.run(long, write), i)
+		assert.EqualValues(t, 1+i, f.Pool().Stat().NewConnsCount(), "only a batch costs the connection")
 	}
 	assert.Equal(t, "1=a 2=b", f.stored())
+
+	require.NoError(t, f.run(long, func(ctx context.Context) error {
+		read := func(ctx context.Context) error { return f.exec(ctx, "SELECT FROM later WHERE id = $1", 1) }
+		require.ErrorContains(t, f.RunInTx(ctx, step, read), "42P01")
+		return errors.Join(f.exec(ctx, "CREATE TABLE later (id int)"), read(ctx))
+	}))
 }
 
 func TestPoolersOwnErrorAtCommitIsUnknown(t *testing.T) {

@@ -1,6 +1,7 @@
 package pgxtx
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"io"
@@ -32,6 +33,7 @@ type wire struct {
 	prelude *prelude   // nil unless one is waiting or under way
 	state   wireState
 	query   []byte // a simple query that waits until the prelude has been answered
+	name    []byte // in the last Parse that began a write
 
 	// The message being read. The wire keeps track even with no prelude, since a
 	// notification may be half read when one is sent.
@@ -95,8 +97,18 @@ func (w *wire) collect() wireState {
 	return w.state
 }
 
+func (w *wire) lastParsed() string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return string(w.name)
+}
+
 func (w *wire) Write(p []byte) (int, error) {
 	w.mu.Lock()
+	if len(p) > len(w.header) && p[0] == 'P' {
+		name, _, _ := bytes.Cut(p[len(w.header):], []byte{0})
+		w.name = append(w.name[:0], name...)
+	}
 	f := w.prelude
 	if f == nil || w.state > wireWary || len(p) == 0 {
 		w.mu.Unlock()
