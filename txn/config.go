@@ -47,6 +47,10 @@ type Config struct {
 	// from another goroutine while it still runs.
 	Observe func(context.Context, Report)
 
+	// WatchPool is called as a DB is opened, with a function that describes its pool.
+	// What it returns, unless that is nil, is called as the DB is closed.
+	WatchPool func(stats func() PoolStats) (stop func())
+
 	// Logger receives what must not pass unnoticed: unknown and partial commits,
 	// stuck callbacks, failed cancels and panics in hooks. The default is
 	// [slog.Default].

@@ -35,16 +35,27 @@ type Report struct {
 
 	// Cause tells where the unit was when it failed, whatever its callback made of that.
 	Cause *Error
+	// Code is the SQLSTATE or MySQL error number of the server's error in Cause, if any.
+	Code string
 	// Declined says that nothing went wrong: the callback chose to return an error.
 	Declined bool
 
 	Budget     time.Duration
 	Elapsed    time.Duration
 	PoolWait   time.Duration
-	Open       time.Duration // from the first statement to the end of COMMIT or ROLLBACK: the longest that a lock was held
-	InDatabase time.Duration // in statements, reading their rows, and COMMIT
-	Unwind     time.Duration // from the deadline, cancellation or failed return to the end of ROLLBACK
+	PoolWaits  []time.Duration // each of those in PoolWait
+	Open       time.Duration   // from the first statement to the end of COMMIT or ROLLBACK: the longest that a lock was held
+	InDatabase time.Duration   // in statements, reading their rows, and COMMIT
+	Unwind     time.Duration   // from the deadline, cancellation or failed return to the end of ROLLBACK
 
 	ConnLost  bool  // a connection was closed rather than returned to the pool
 	CancelErr error // why a request to stop a statement failed
+}
+
+// PoolStats describes a pool at one moment.
+type PoolStats struct {
+	Max     int // connections; 0 is no limit
+	Idle    int
+	InUse   int
+	Waiting int // units that want a connection
 }

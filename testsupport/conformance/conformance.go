@@ -96,7 +96,7 @@ func allCases() []testCase {
 		budgetCases(), limitCases(), stopCases(), cancelCases(), networkCases(), commitCases(),
 		outcomeCases(), controlCases(), misuseCases(), reportCases(), autocommitCases(),
 		nestCases(), retryCases(), hookCases(), onceCases(), shedCases(), modelCases(),
-		doubtCases(), pinnedCases(), turnCases(), recoveryCases(), shutdownCases(), idleCases(), sessionCases(),
+		doubtCases(), pinnedCases(), turnCases(), recoveryCases(), settingsCases(), explainCases(), shutdownCases(), idleCases(), sessionCases(),
 	)
 }
 

@@ -19,6 +19,8 @@ func (c *call) acquire(ctx context.Context) (Conn, error) {
 	if conn, err := c.engine.session.take(); conn != nil || err != nil {
 		return conn, err
 	}
+	c.engine.work.waiting.Add(1)
+	defer c.engine.work.waiting.Add(-1)
 	for {
 		conn, err := c.wait(ctx)
 		if err != nil || time.Since(conn.LastUsed()) < pingAfter || c.ping(ctx, conn) {

@@ -96,7 +96,9 @@ func (c *call) begin(kind kind) (*Unit, error) {
 		conn, err = c.acquire(ctx)
 	}
 	got := time.Now()
-	c.report.PoolWait += got.Sub(asked)
+	if c.report.PoolWait += got.Sub(asked); c.engine.cfg.Observe != nil {
+		c.report.PoolWaits = append(c.report.PoolWaits, got.Sub(asked))
+	}
 
 	outcome, cause := expired(ctx, c.deadline, got)
 	switch {
@@ -126,6 +128,9 @@ func (c *call) finish(outcome txn.Outcome, err error) error {
 	c.report.Outcome, c.report.Err, c.report.Elapsed = outcome, err, time.Since(c.start)
 	if c.report.Attempts == 0 {
 		c.report.Cause, _ = errors.AsType[*txn.Error](err)
+	}
+	if c.report.Cause != nil && !c.report.Declined && c.engine.cfg.Observe != nil {
+		c.report.Code = c.engine.pool.Code(c.report.Cause)
 	}
 	c.engine.observe(&c.ctx, c.report)
 	return err

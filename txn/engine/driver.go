@@ -5,6 +5,8 @@ import (
 	"database/sql"
 	"errors"
 	"time"
+
+	"github.com/txbound/txbound/txn"
 )
 
 var (
@@ -26,6 +28,12 @@ type Pool interface {
 	// Free is how many connections could be had now with no wait for a release.
 	// One that is still being opened for a call of Acquire counts as free.
 	Free() int
+
+	// Stats describes the pool, but for Waiting.
+	Stats() txn.PoolStats
+
+	// Code returns the server's code for the error in err, or "".
+	Code(err error) string
 
 	// DropIdle sees to it that no connection that is idle now is lent again.
 	DropIdle()

@@ -34,7 +34,15 @@ func New(pool Pool, cfg txn.Config) (*Engine, error) {
 	}
 	cfg.Margin = cmp.Or(cfg.Margin, budget.DefaultMargin)
 	cfg.Grace = cmp.Or(cfg.Grace, defaultGrace)
-	return &Engine{pool: pool, cfg: cfg, queue: newQueue(pool), work: newWork(), locks: new(lockWatch), keys: &keyGate{asking: make(map[gateKey]chan struct{})}}, nil
+	e := &Engine{pool: pool, cfg: cfg, queue: newQueue(pool), work: newWork(), locks: new(lockWatch), keys: &keyGate{asking: make(map[gateKey]chan struct{})}}
+	if cfg.WatchPool != nil {
+		e.work.stopWatching = cfg.WatchPool(func() txn.PoolStats {
+			stats := pool.Stats()
+			stats.Waiting = int(e.work.waiting.Load())
+			return stats
+		})
+	}
+	return e, nil
 }
 
 // RunInTx implements [txn.Runner].

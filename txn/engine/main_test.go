@@ -122,8 +122,10 @@ func (r *rig) Acquire(ctx context.Context) (engine.Conn, error) {
 	}
 }
 
-func (r *rig) Free() int { return cap(r.slots) - len(r.slots) }
-func (r *rig) DropIdle() { r.note("drop idle") }
+func (r *rig) Stats() txn.PoolStats { return txn.PoolStats{Max: cap(r.slots), InUse: len(r.slots)} }
+func (*rig) Code(error) string      { return "" }
+func (r *rig) Free() int            { return cap(r.slots) - len(r.slots) }
+func (r *rig) DropIdle()            { r.note("drop idle") }
 
 type rigConn struct{ *rig }
 

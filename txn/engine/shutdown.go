@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/txbound/txbound/txn"
 )
@@ -15,12 +16,15 @@ var errShutdown = fmt.Errorf("%w: it is being closed", txn.ErrUnavailable)
 // work is all that an engine has in progress.
 type work struct {
 	background sync.WaitGroup // goroutines that a call has left behind
+	waiting    atomic.Int32   // calls that want a connection
 
 	mu       sync.Mutex
 	calls    map[*call]struct{}
 	sessions map[*session]struct{} // those that hold a connection
 	state    workState
 	drained  chan struct{} // closed once no call is left, and none can start
+
+	stopWatching func() // from txn.Config.WatchPool; nil once it has been called
 }
 
 // A workState only ever increases.
@@ -52,7 +56,12 @@ func (e *Engine) Shutdown(ctx context.Context) (err error) {
 	}
 	w.mu.Lock()
 	sessions := slices.Collect(maps.Keys(w.sessions))
+	stop := w.stopWatching
+	w.stopWatching = nil
 	w.mu.Unlock()
+	if stop != nil {
+		stop()
+	}
 	for _, s := range sessions {
 		s.end(w)
 	}

@@ -42,7 +42,7 @@ func newMetrics(meter metric.Meter) (*metrics, error) {
 	}
 	m := &metrics{
 		duration:      seconds("txbound.unit.duration", "Time from the start of a unit to its outcome."),
-		poolWait:      seconds("db.client.connection.wait_time", "Time that a unit waited for connections."),
+		poolWait:      seconds("db.client.connection.wait_time", "Time that it took to get a connection."),
 		hold:          seconds(holdName, "Time from a unit's first statement to the end of COMMIT or ROLLBACK."),
 		unwind:        seconds(unwindName, "Time from a unit's failure to the end of ROLLBACK."),
 		retries:       count("txbound.unit.retries", "{attempt}", "Attempts after the first."),
@@ -55,7 +55,7 @@ func newMetrics(meter metric.Meter) (*metrics, error) {
 
 func (m *metrics) record(ctx context.Context, r txn.Report, common []attribute.KeyValue) {
 	own := append(make([]attribute.KeyValue, 0, 3), nameKey.String(r.Name), outcomeKey.String(string(r.Outcome)))
-	if r.Outcome != txn.Committed {
+	if failed(r) {
 		own = append(own, semconv.ErrorTypeKey.String(string(r.Outcome)))
 	}
 	labels := metric.WithAttributeSet(attribute.NewSet(slices.Concat(common, own)...))
@@ -69,8 +69,8 @@ func (m *metrics) record(ctx context.Context, r txn.Report, common []attribute.K
 	// percentiles towards zero.
 	options := []metric.RecordOption{labels}
 	m.duration.Record(ctx, r.Elapsed.Seconds(), options...)
-	if r.Attempts > 0 || r.PoolWait > 0 {
-		m.poolWait.Record(ctx, r.PoolWait.Seconds(), options...)
+	for _, wait := range r.PoolWaits {
+		m.poolWait.Record(ctx, wait.Seconds(), options...)
 	}
 	if r.Open > 0 {
 		m.hold.Record(ctx, r.Open.Seconds(), options...)

@@ -8,7 +8,6 @@ package txnotel
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -25,15 +24,20 @@ import (
 const scope = "github.com/txbound/txbound/txn/txnotel"
 
 const (
-	nameKey     = attribute.Key("txbound.unit.name")
-	outcomeKey  = attribute.Key("txbound.unit.outcome")
-	phaseKey    = attribute.Key("txbound.unit.phase")
-	attemptsKey = attribute.Key("txbound.unit.attempts")
-	budgetKey   = attribute.Key("txbound.unit.budget")
-	poolWaitKey = attribute.Key("txbound.unit.pool_wait")
-	holdKey     = attribute.Key(holdName)
-	unwindKey   = attribute.Key(unwindName)
-	connLostKey = attribute.Key("txbound.unit.connection_lost")
+	nameKey       = attribute.Key("txbound.unit.name")
+	outcomeKey    = attribute.Key("txbound.unit.outcome")
+	phaseKey      = attribute.Key("txbound.unit.phase")
+	attemptsKey   = attribute.Key("txbound.unit.attempts")
+	budgetKey     = attribute.Key("txbound.unit.budget")
+	poolWaitKey   = attribute.Key("txbound.unit.pool_wait")
+	holdKey       = attribute.Key(holdName)
+	unwindKey     = attribute.Key(unwindName)
+	inDatabaseKey = attribute.Key("txbound.unit.in_database")
+	innermostKey  = attribute.Key("txbound.unit.innermost")
+	statementKey  = attribute.Key("txbound.unit.statement")
+	sessionKey    = attribute.Key("txbound.unit.session")
+	blockerKey    = attribute.Key("txbound.unit.blocker")
+	connLostKey   = attribute.Key("txbound.unit.connection_lost")
 )
 
 // Options describes the database and says where its telemetry goes. The zero
@@ -44,7 +48,8 @@ type Options struct {
 	System string
 
 	// Pool is db.client.connection.pool.name, which tells apart the databases of
-	// one process, such as a primary and its replica. The default is System.
+	// one process, such as a primary and its replica. The default is System, with
+	// "-2" and so on added for further calls of Instrument with one MeterProvider.
 	Pool string
 
 	// Attributes, such as db.namespace and server.address, are added to every
@@ -56,26 +61,34 @@ type Options struct {
 	MeterProvider  metric.MeterProvider
 }
 
-// Instrument returns cfg with spans and metrics added. The Start and Observe
-// that cfg already has are still called, while the unit's span is open. It fails
+// Instrument returns cfg with spans and metrics added. The Start, Observe and
+// WatchPool that cfg already has are still called. It fails
 // only if the MeterProvider refuses an instrument.
 func Instrument(cfg txn.Config, opts Options) (txn.Config, error) {
-	meter := cmp.Or(opts.MeterProvider, otel.GetMeterProvider()).Meter(scope, metric.WithSchemaURL(semconv.SchemaURL))
+	provider := cmp.Or(opts.MeterProvider, otel.GetMeterProvider())
+	meter := provider.Meter(scope, metric.WithSchemaURL(semconv.SchemaURL))
 	m, err := newMetrics(meter)
 	if err != nil {
 		return cfg, fmt.Errorf("txnotel: %w", err)
 	}
 	system := cmp.Or(opts.System, semconv.DBSystemNameOtherSQL.Value.AsString())
+	if opts.Pool == "" {
+		opts.Pool = uniqueName(provider, system)
+	}
 	o := &observer{
 		inner:   cfg,
 		tracer:  cmp.Or(opts.TracerProvider, otel.GetTracerProvider()).Tracer(scope, trace.WithSchemaURL(semconv.SchemaURL)),
 		metrics: m,
 		common: slices.Concat([]attribute.KeyValue{
 			semconv.DBSystemNameKey.String(system),
-			semconv.DBClientConnectionPoolName(cmp.Or(opts.Pool, system)),
+			semconv.DBClientConnectionPoolName(opts.Pool),
 		}, opts.Attributes),
 	}
-	cfg.Start, cfg.Observe = o.start, o.observe
+	pools, err := watchPools(meter, o.common)
+	if err != nil {
+		return cfg, fmt.Errorf("txnotel: %w", err)
+	}
+	cfg.Start, cfg.Observe, cfg.WatchPool = o.start, o.observe, pools.after(cfg.WatchPool)
 	return cfg, nil
 }
 
@@ -127,20 +140,26 @@ func describe(span trace.Span, r txn.Report) {
 		attemptsKey.Int(r.Attempts),
 		budgetKey.Float64(r.Budget.Seconds()),
 		poolWaitKey.Float64(r.PoolWait.Seconds()),
+		inDatabaseKey.Float64(r.InDatabase.Seconds()),
 		holdKey.Float64(r.Open.Seconds()),
 		unwindKey.Float64(r.Unwind.Seconds()),
 		connLostKey.Bool(r.ConnLost),
 	)
-	if r.Outcome == txn.Committed {
+	if !failed(r) {
 		return
 	}
 	span.SetStatus(codes.Error, string(r.Outcome))
 	span.SetAttributes(semconv.ErrorTypeKey.String(string(r.Outcome)))
-	if failure, ok := errors.AsType[*txn.Error](r.Err); ok {
-		span.SetAttributes(phaseKey.String(string(failure.Phase)))
+	if r.Code != "" {
+		span.SetAttributes(semconv.DBResponseStatusCode(r.Code))
 	}
-	var refusal interface{ SQLState() string }
-	if errors.As(r.Err, &refusal) {
-		span.SetAttributes(semconv.DBResponseStatusCode(refusal.SQLState()))
+	if e := r.Cause; e != nil {
+		span.SetAttributes(phaseKey.String(string(e.Phase)), innermostKey.String(e.Innermost), statementKey.String(e.Statement), sessionKey.Int64(e.Session))
+		if e.Blocker != nil {
+			span.SetAttributes(blockerKey.String(e.Blocker.String()))
+		}
 	}
 }
+
+// failed is false for a callback's own error, such as "no rows", which is an answer and no fault.
+func failed(r txn.Report) bool { return r.Outcome != txn.Committed && !r.Declined }

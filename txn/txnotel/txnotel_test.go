@@ -2,6 +2,7 @@ package txnotel_test
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -67,7 +68,10 @@ func (f *fixture) collect() (all metricdata.ResourceMetrics) {
 func (f *fixture) series() map[string]string {
 	found := make(map[string]string)
 	add := func(metric string, labels attribute.Set, value string) {
-		name, _ := labels.Value("txbound.unit.name")
+		name, ofUnit := labels.Value("txbound.unit.name")
+		if !ofUnit {
+			return
+		}
 		outcome, _ := labels.Value("txbound.unit.outcome")
 		found[strings.Join([]string{metric, name.AsString(), outcome.AsString()}, " ")] = value
 	}
@@ -119,7 +123,7 @@ func TestEachOutermostUnitHasOneSpanAroundItsCallback(t *testing.T) {
 			"db.system.name": "postgresql", "db.client.connection.pool.name": "postgresql", "db.namespace": "shop",
 			"txbound.unit.name": "pay", "txbound.unit.outcome": "committed", "txbound.unit.attempts": "1",
 			"txbound.unit.budget": "1", "txbound.unit.pool_wait": "0", "txbound.unit.hold_time": "0.25",
-			"txbound.unit.unwind_time": "0", "txbound.unit.connection_lost": "false",
+			"txbound.unit.unwind_time": "0", "txbound.unit.in_database": "0", "txbound.unit.connection_lost": "false",
 		}, texts(span.Attributes()))
 	})
 }
@@ -134,7 +138,7 @@ func TestOutcomesAreCountedApart(t *testing.T) {
 
 		_ = f.RunInTx(hurried, pay, succeed)
 		_ = f.RunInTx(gone, pay, succeed)
-		_ = f.RunInTx(t.Context(), pay, func(context.Context) error { return errors.New("no") })
+		_ = f.RunInTx(t.Context(), pay, func(ctx context.Context) error { return f.Statement(ctx, errors.New("no")) })
 		_ = f.RunInTx(t.Context(), pay, func(ctx context.Context) error { <-ctx.Done(); return nil })
 		f.LoseNextCommitReply()
 		_ = f.RunInTx(t.Context(), pay, func(ctx context.Context) error { return f.Statement(ctx, nil) })
@@ -148,7 +152,7 @@ func TestOutcomesAreCountedApart(t *testing.T) {
 			attrs := texts(span.Attributes())
 			ends = append(ends, attrs["error.type"]+"/"+attrs["txbound.unit.phase"])
 		}
-		assert.Equal(t, []string{"rejected/entry", "canceled/entry", "rolled_back/", "timed_out/callback", "unknown/commit", "rolled_back/"}, ends)
+		assert.Equal(t, []string{"rejected/entry", "canceled/entry", "rolled_back/statement", "timed_out/callback", "unknown/commit", "rolled_back/statement"}, ends)
 		series := f.series()
 		assert.Subset(t, series, map[string]string{
 			"txbound.unit.duration pay rejected":        "1 in 0s",
@@ -165,16 +169,16 @@ func TestOutcomesAreCountedApart(t *testing.T) {
 
 func TestEachFigureOfAReportHasItsMetric(t *testing.T) {
 	f := newFixture(t, txn.Config{})
-	f.cfg.Observe(t.Context(), txn.Report{Name: "a", Outcome: txn.Shed, Elapsed: 2 * time.Second, PoolWait: time.Second})
+	f.cfg.Observe(t.Context(), txn.Report{Name: "a", Outcome: txn.Shed, Elapsed: 2 * time.Second, PoolWaits: []time.Duration{time.Second}})
 	f.cfg.Observe(t.Context(), txn.Report{
 		Name: "b", Outcome: txn.TimedOut, Attempts: 1, ConnLost: true, CancelErr: errors.New("refused"),
-		Elapsed: 9 * time.Second, PoolWait: 3 * time.Second, Open: 5 * time.Second, Unwind: 4 * time.Second,
+		Elapsed: 9 * time.Second, PoolWaits: []time.Duration{time.Second, 2 * time.Second}, Open: 5 * time.Second, Unwind: 4 * time.Second,
 	})
 	assert.Equal(t, map[string]string{
 		"txbound.unit.duration a shed":               "1 in 2s",
 		"db.client.connection.wait_time a shed":      "1 in 1s",
 		"txbound.unit.duration b timed_out":          "1 in 9s",
-		"db.client.connection.wait_time b timed_out": "1 in 3s",
+		"db.client.connection.wait_time b timed_out": "2 in 3s",
 		"txbound.unit.hold_time b timed_out":         "1 in 5s",
 		"txbound.unit.unwind_time b timed_out":       "1 in 4s",
 		"txbound.unit.lost_connections b timed_out":  "1",
@@ -209,7 +213,8 @@ func TestKeysAndErrorTextsAreNotRecorded(t *testing.T) {
 	assert.Equal(t, "23505", texts(span.Attributes())["db.response.status_code"])
 	recorded := fmt.Sprint(span.Name(), texts(span.Attributes()), span.Status(), span.Events())
 	for _, m := range f.collect().ScopeMetrics[0].Metrics {
-		for _, p := range m.Data.(metricdata.Histogram[float64]).DataPoints {
+		histogram, _ := m.Data.(metricdata.Histogram[float64]) // the others are the pool's gauges
+		for _, p := range histogram.DataPoints {
 			assert.Equal(t, map[string]string{
 				"db.system.name": "postgresql", "db.client.connection.pool.name": "postgresql", "db.namespace": "shop",
 				"txbound.unit.name": "pay", "txbound.unit.outcome": "rolled_back", "error.type": "rolled_back",
@@ -245,4 +250,43 @@ func TestComposesWithSlogAndTheUsersOwnHooks(t *testing.T) {
 	require.Len(t, f.spans.Ended(), 1)
 	assert.Equal(t, "unit", f.spans.Ended()[0].Name())
 	assert.True(t, own.IsRecording(), "a span that is not ours is not ours to end")
+}
+
+func TestCallbacksOwnErrorDoesNotMarkTheSpanAsFailed(t *testing.T) {
+	f := newFixture(t, txn.Config{})
+	_ = f.RunInTx(t.Context(), pay, func(ctx context.Context) error {
+		return f.RunInTx(ctx, txn.Spec{}, func(context.Context) error { return sql.ErrNoRows })
+	})
+	_ = f.RunInTx(t.Context(), pay, func(ctx context.Context) error { return f.Statement(ctx, errors.New("duplicate key")) })
+
+	declined, failed := f.spans.Ended()[0], f.spans.Ended()[1]
+	assert.Equal(t, codes.Unset, declined.Status().Code)
+	assert.NotContains(t, texts(declined.Attributes()), "error.type")
+	assert.Equal(t, codes.Error, failed.Status().Code)
+	assert.Equal(t, "#1", texts(failed.Attributes())["txbound.unit.statement"])
+}
+
+func TestPoolsHaveGaugesUnderNamesOfTheirOwnUntilTheyClose(t *testing.T) {
+	f := &fixture{t: t, reader: sdkmetric.NewManualReader()}
+	options := txnotel.Options{System: "mysql", MeterProvider: sdkmetric.NewMeterProvider(sdkmetric.WithReader(f.reader))}
+	open := func(stats txn.PoolStats) (stop func()) {
+		cfg, err := txnotel.Instrument(txn.Config{}, options)
+		require.NoError(t, err)
+		return cfg.WatchPool(func() txn.PoolStats { return stats })
+	}
+	gauges := func() (found []string) {
+		for _, m := range f.collect().ScopeMetrics[0].Metrics {
+			for _, p := range m.Data.(metricdata.Sum[int64]).DataPoints {
+				labels := texts(p.Attributes.ToSlice())
+				found = append(found, fmt.Sprint(labels["db.client.connection.pool.name"], " ",
+					strings.TrimPrefix(m.Name, "db.client.connection."), labels["db.client.connection.state"], " ", p.Value))
+			}
+		}
+		return found
+	}
+	stopFirst := open(txn.PoolStats{Max: 1})
+	defer open(txn.PoolStats{Max: 8, Idle: 1, InUse: 7, Waiting: 3})()
+	assert.Contains(t, gauges(), "mysql max 1")
+	stopFirst()
+	assert.ElementsMatch(t, []string{"mysql-2 max 8", "mysql-2 countidle 1", "mysql-2 countused 7", "mysql-2 pending_requests 3"}, gauges())
 }

@@ -7,7 +7,6 @@ package txnslog
 import (
 	"cmp"
 	"context"
-	"errors"
 	"log/slog"
 
 	"github.com/txbound/txbound/txn"
@@ -17,8 +16,8 @@ import (
 // The Observe that cfg already has is still called.
 //
 // Commits are logged at Debug; rollbacks and cancellations at Info; timeouts,
-// rejections, shed units, stuck callbacks, lost connections and failed cancels
-// at Warn; unknown and partial commits at Error.
+// rejections, shed units, unanswered queries, stuck callbacks, lost
+// connections and failed cancels at Warn; unknown and partial commits at Error.
 func Instrument(cfg txn.Config, logger *slog.Logger) txn.Config {
 	inner := cfg.Observe
 	cfg.Observe = func(ctx context.Context, r txn.Report) {
@@ -46,8 +45,23 @@ func write(ctx context.Context, logger *slog.Logger, r txn.Report) {
 		slog.Duration("in_database", r.InDatabase),
 		slog.Duration("unwind_time", r.Unwind),
 	}
-	if failure, ok := errors.AsType[*txn.Error](r.Err); ok {
-		attrs = append(attrs, slog.String("phase", string(failure.Phase)))
+	if e := r.Cause; e != nil && !r.Declined {
+		attrs = append(attrs, slog.String("phase", string(e.Phase)))
+		if e.Innermost != "" && e.Innermost != r.Name {
+			attrs = append(attrs, slog.String("innermost", e.Innermost))
+		}
+		if e.Statement != "" {
+			attrs = append(attrs, slog.String("statement", e.Statement))
+		}
+		if e.Session != 0 {
+			attrs = append(attrs, slog.Int64("session", e.Session))
+		}
+		if e.Blocker != nil {
+			attrs = append(attrs, slog.String("blocker", e.Blocker.String()))
+		}
+	}
+	if r.Code != "" {
+		attrs = append(attrs, slog.String("code", r.Code))
 	}
 	if r.ConnLost {
 		attrs = append(attrs, slog.Bool("connection_lost", true))

@@ -39,11 +39,20 @@ func TestTimeoutIsLoggedWithoutItsKeyOrErrorText(t *testing.T) {
 	})
 }
 
+func TestFailureIsLoggedWithWhereItWasButNotItsSQL(t *testing.T) {
+	cfg, out := logged(txn.Config{})
+	cfg.Observe(t.Context(), txn.Report{Name: "pay", Outcome: txn.TimedOut, Code: "57014", Cause: &txn.Error{
+		Phase: txn.PhaseStatement, Innermost: "debit", Statement: "Lock", SQL: "SELECT 'secret'", Session: 7, Blocker: &txn.Blocker{Session: 8},
+	}})
+	assert.Contains(t, out.String(), `phase=statement innermost=debit statement=Lock session=7 blocker="session 8" code=57014`)
+	assert.NotContains(t, out.String(), "secret")
+}
+
 func TestLevelFollowsTheOutcome(t *testing.T) {
 	for level, outcomes := range map[string][]txn.Outcome{
 		"DEBUG": {txn.Committed},
 		"INFO":  {txn.RolledBack, txn.Canceled},
-		"WARN":  {txn.TimedOut, txn.Rejected, txn.Shed, txn.Stuck},
+		"WARN":  {txn.TimedOut, txn.Rejected, txn.Shed, txn.Stuck, txn.Unanswered},
 		"ERROR": {txn.Unknown, txn.Partial},
 	} {
 		for _, outcome := range outcomes {

@@ -75,6 +75,17 @@ func (p *memoryPool) Acquire(context.Context) (engine.Conn, error) {
 	return &memoryConn{pool: p, savepoints: make(map[string]int)}, nil
 }
 
+func (*memoryPool) Stats() txn.PoolStats { return txn.PoolStats{} }
+
+// Code reads a PostgreSQL error that a fake repository has made.
+func (*memoryPool) Code(err error) string {
+	var coded interface{ SQLState() string }
+	if errors.As(err, &coded) {
+		return coded.SQLState()
+	}
+	return ""
+}
+
 func (*memoryPool) Free() int { return math.MaxInt32 }
 func (*memoryPool) DropIdle() {}
 
