@@ -3,11 +3,12 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/txbound
 # Every package of every module in go.work.
 PACKAGES = $(patsubst $(CURDIR)%,.%/...,$(shell cd '$(CURDIR)' && go list -m -f '{{.Dir}}'))
 
-.PHONY: help demo test lint tidy bench torture mutate servers
+.PHONY: help demo test test-clusters lint tidy bench torture mutate servers
 
 help:
 	@echo 'make demo      show what a deadline does, on a private PostgreSQL'
 	@echo 'make test      run all tests on real servers (ARGS are for go test)'
+	@echo 'make test-clusters  run the tests on Galera, group replication, a standby and pgpool2'
 	@echo 'make lint      build, vet and lint all modules'
 	@echo 'make tidy      tidy the go.mod and go.sum of all modules'
 	@echo 'make bench     run the load benchmark (ARGS are its flags)'
@@ -23,10 +24,15 @@ demo:
 test: servers
 	go run ./internal/cmd/withservers go test -race -count=1 $(PACKAGES) $(ARGS)
 
+# One package at a time, because a cluster keeps several cores busy.
+test-clusters:
+	@scripts/install-servers.sh postgres18 mysql mariadb pgbouncer group-replication galera haproxy pgpool
+	go test -tags clusters -count=1 -p 1 -run Cluster ./internal/clustertest ./internal/conformancetest ./internal/torture $(ARGS)
+
 lint:
 	@scripts/install-lint.sh
 	go build $(PACKAGES)
-	go vet $(PACKAGES)
+	go vet -tags clusters $(PACKAGES)
 	'$(CACHE)/bin/golangci-lint' run $(PACKAGES)
 
 tidy:

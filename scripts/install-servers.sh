@@ -1,7 +1,8 @@
 #!/bin/sh
-# Installs the named servers, or all that the tests need, unless they are there.
+# Installs the named servers, or all that "make test" needs, unless they are there.
 #
-#   scripts/install-servers.sh [postgres | postgres15 | postgres18 | mysql | mariadb | pgbouncer]...
+#   scripts/install-servers.sh [postgres | postgres15 | postgres18 | mysql | mariadb | pgbouncer
+#                               | galera | group-replication | haproxy | pgpool]...
 #
 # "postgres" is any version from 15 on. The system's packages come first;
 # conda-forge supplies the versions that those lack. The places searched here
@@ -15,13 +16,21 @@ fail() {
 	exit 1
 }
 
-# have PROGRAM PATTERN: is there such a program whose version matches?
+# have PROGRAM PATTERN [FLAG]: is there such a program whose version matches?
 have() {
 	for program in "$(command -v "$1" || true)" /usr/lib/postgresql/*/bin/"$1" /usr/sbin/"$1" "$cache"/*/bin/"$1" \
 		/usr/pgsql-*/bin/"$1" /usr/libexec/"$1" /opt/homebrew/opt/*/bin/"$1" /usr/local/opt/*/bin/"$1"; do
-		if [ -x "$program" ] && "$program" --version 2>/dev/null | grep -Eq "$2"; then
+		if [ -x "$program" ] && "$program" "${3:---version}" 2>&1 | grep -Eq "$2"; then
 			return 0
 		fi
+	done
+	return 1
+}
+
+# exists PATH...: is there any of these files?
+exists() {
+	for file; do
+		[ ! -e "$file" ] || return 0
 	done
 	return 1
 }
@@ -34,7 +43,12 @@ installed() {
 	mysql) have mysqld 'Ver (8\.[4-9]|9\.)' ;;
 	mariadb) have mariadbd 'Ver (10\.11|1[1-9]\.)' ;;
 	pgbouncer) have pgbouncer PgBouncer ;;
-	*) fail "unknown server '$1'; choose from postgres, postgres15, postgres18, mysql, mariadb and pgbouncer" ;;
+	pgpool) have pgpool pgpool-II ;;
+	haproxy) have haproxy HAProxy -v ;;
+	galera) exists /usr/lib*/galera*/libgalera_smm.so /opt/homebrew/lib/galera/libgalera_smm.* && command -v rsync >/dev/null ;;
+	group-replication) exists "$cache"/*/lib/plugin/group_replication.so /usr/lib*/mysql/plugin/group_replication.so \
+		/opt/homebrew/opt/*/lib/plugin/group_replication.so /usr/local/opt/*/lib/plugin/group_replication.so ;;
+	*) fail "unknown server '$1'; the top of $0 lists them" ;;
 	esac
 }
 
@@ -92,7 +106,10 @@ install() {
 		;;
 	mysql) conda_install mysql-8.4 mysql-server=8.4 ;; # apt's MySQL would remove MariaDB.
 	mariadb) system_only mariadb-server ;;
-	pgbouncer) system_only pgbouncer ;;
+	pgbouncer | haproxy) system_only "$1" ;;
+	pgpool) system_only pgpool2 ;;
+	galera) system_only galera-4 && system_only rsync ;;
+	group-replication) fail "the installed MySQL lacks the group replication plugin; conda-forge's mysql-server 8.4 has it" ;;
 	esac
 }
 

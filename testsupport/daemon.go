@@ -32,6 +32,7 @@ type daemon struct {
 	dir      string
 	account  account
 	argv     []string  // the server's command line, for start
+	env      []string  // added to its environment
 	running  *exec.Cmd // nil while stopped
 	watchdog *exec.Cmd // nil once removed
 	lifeline io.WriteCloser
@@ -93,7 +94,7 @@ func (d *daemon) spawn(ctx context.Context, argv []string) error {
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = d.dir, log, log
 	// The caller's PGDATA, MYSQL_HOME and the like must not steer a private server.
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + d.dir, "LC_ALL=C"}
+	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + d.dir, "LC_ALL=C"}, d.env...)
 	cmd.SysProcAttr = d.account.attributes()
 	if err := cmd.Start(); err != nil {
 		return d.account.explain(err)

@@ -91,8 +91,9 @@ func (s *Server) OpenDatabase(ctx context.Context, name string) (*Database, erro
 	if !plainName.MatchString(name) {
 		return nil, fmt.Errorf("testsupport: database name %q does not match %s", name, plainName)
 	}
-	d := &Database{Kind: s.Kind, Name: name, server: s, endpoint: s.endpoint}
-	d.endpoint.database = name
+	direct := s.endpoint
+	direct.database = name
+	d := &Database{Kind: s.Kind, Name: name, server: s, endpoint: direct.at(s.Addr())}
 	d.DSN = d.endpoint.dsn()
 	d.close = sync.OnceValue(d.release)
 
@@ -100,7 +101,7 @@ func (s *Server) OpenDatabase(ctx context.Context, name string) (*Database, erro
 	if d.control, err = s.endpoint.openControl(); err != nil {
 		return nil, fmt.Errorf("testsupport: %w", err)
 	}
-	if d.Admin, err = d.endpoint.openAdmin(); err != nil {
+	if d.Admin, err = direct.openAdmin(); err != nil {
 		return nil, errors.Join(fmt.Errorf("testsupport: %w", err), d.control.Close())
 	}
 	d.Admin.SetMaxIdleConns(8)

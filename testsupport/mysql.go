@@ -23,8 +23,12 @@ func mysqlFlags(opts Options) []string {
 		// A few servers at once would use up the kernel's allowance for this.
 		"innodb_use_native_aio": "OFF",
 	}
-	flags := []string{"--skip-log-bin", "--loose-mysqlx=OFF", "--character-set-server=utf8mb4"}
+	flags := []string{"--loose-mysqlx=OFF", "--character-set-server=utf8mb4"}
+	if opts.Settings["log_bin"] == "" {
+		flags = append(flags, "--skip-log-bin")
+	}
 	if !opts.Durable {
+		settings["sync_binlog"] = "0"
 		settings["innodb_flush_log_at_trx_commit"] = "2"
 		settings["innodb_doublewrite"] = "OFF"
 		flags = append(flags, "--loose-innodb-flush-method=fsync") // Memory file systems may refuse O_DIRECT.
@@ -65,6 +69,15 @@ DROP USER IF EXISTS root@localhost, root@'127.0.0.1', root@'::1';
 `, s.endpoint.password)
 	if s.Kind == MariaDB1011 {
 		accounts = "FLUSH PRIVILEGES;\n" + accounts
+	}
+	if opts.Settings["wsrep_on"] == "ON" {
+		accounts = "SET wsrep_on = OFF;\n" + accounts // Each node of a Galera cluster makes its own.
+		if os.Geteuid() == 0 {
+			d.env = []string{"BASH_ENV=" + d.path("rsync.sh")}
+			if err := d.writeFile("rsync.sh", rsyncAsRoot); err != nil {
+				return err
+			}
+		}
 	}
 	if err := errors.Join(d.writeFile("server.pem", certificate), d.writeFile("accounts.sql", accounts)); err != nil {
 		return err

@@ -1,10 +1,12 @@
 package testsupport
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"sync"
 	"testing"
@@ -23,13 +25,22 @@ type Options struct {
 	Durable bool
 }
 
+// over returns o with its settings on top of base, which it takes.
+func (o Options) over(base map[string]string) Options {
+	maps.Copy(base, o.Settings)
+	o.Settings = base
+	return o
+}
+
 // Server is a running database server. It is safe for concurrent use.
 type Server struct {
 	// Kind is what the server is.
 	Kind Kind
 
 	endpoint endpoint
-	shared   bool // others rely on it, so it is never stopped or crashed
+	front    string  // the balancer or pooler that clients connect to, if any
+	node     *Server // the server behind front
+	shared   bool    // others rely on it, so it is never stopped or crashed
 
 	mu        sync.Mutex
 	daemon    *daemon      // nil unless run from installed binaries
@@ -130,11 +141,16 @@ func startShared(ctx context.Context, kind Kind) (*Server, error) {
 	return s, nil
 }
 
+// behind returns s as its clients see it through a balancer or pooler at addr.
+func (s *Server) behind(addr string) *Server {
+	return &Server{Kind: s.Kind, endpoint: s.endpoint, front: addr, node: s, shared: true}
+}
+
 // Addr returns the server's host:port or socket path, for [Proxy.Retarget].
-func (s *Server) Addr() string { return s.endpoint.addr }
+func (s *Server) Addr() string { return cmp.Or(s.front, s.endpoint.addr) }
 
 // DSN returns an administrator's DSN without TLS, fit for [Kind.EnvVar].
-func (s *Server) DSN() string { return s.endpoint.dsn() }
+func (s *Server) DSN() string { return s.endpoint.at(s.Addr()).dsn() }
 
 // Stop stops a private server and deletes its data. It does nothing to a shared
 // server, or when called again.
@@ -201,6 +217,9 @@ func (s *Server) checkOwned(verb string) error {
 }
 
 func (s *Server) isDown() bool {
+	if s.node != nil {
+		return s.node.isDown()
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.down

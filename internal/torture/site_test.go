@@ -75,17 +75,25 @@ ALTER TABLE accounts SET (fillfactor = 20);` + triggerSQL + `EXECUTE FUNCTION po
 )
 
 func newSite(t *testing.T, r *run, kind testsupport.Kind) *site {
-	s := &site{t: t, run: r, kind: kind, rand: rand.New(rand.NewPCG(r.seed, uint64(kind))),
-		records: map[int64]record{}, violations: map[check]int{}}
-	var options testsupport.Options
-	trigger := triggerSQL + updateSQL
-	if kind.IsPostgres() {
-		trigger = postgresTrigger
+	return newSiteOn(t, r, testsupport.Private(t, kind, serverOptions(kind.IsPostgres())))
+}
+
+func serverOptions(postgres bool) (options testsupport.Options) {
+	if postgres {
 		// Little WAL between checkpoints keeps recovery short; what is kept lets a new standby catch up.
 		options.Settings = map[string]string{"deadlock_timeout": "20ms", "jit": "off", "max_wal_size": "64MB", "wal_keep_size": "64MB"}
 	}
-	s.server = testsupport.Private(t, kind, options)
-	s.db = s.server.Fresh(t)
+	return options
+}
+
+func newSiteOn(t *testing.T, r *run, server *testsupport.Server) *site {
+	kind := server.Kind
+	s := &site{t: t, run: r, kind: kind, rand: rand.New(rand.NewPCG(r.seed, uint64(kind))),
+		server: server, db: server.Fresh(t), records: map[int64]record{}, violations: map[check]int{}}
+	trigger := triggerSQL + updateSQL
+	if kind.IsPostgres() {
+		trigger = postgresTrigger
+	}
 	rows := make([]string, accounts)
 	for id := range rows {
 		rows[id] = fmt.Sprintf("(%d, 0)", id)

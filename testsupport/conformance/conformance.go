@@ -60,6 +60,13 @@ type Target struct {
 	Name string
 	Kind testsupport.Kind
 
+	// Server is the server of that Kind, such as a cluster's. If it is nil, the
+	// suite uses [testsupport.Shared].
+	Server *testsupport.Server
+
+	// Except names the cases that cannot apply to the target, each with the reason.
+	Except map[string]string
+
 	// Open returns a DB whose units share at most poolSize connections. The DSN
 	// is as [testsupport.Database] gives it, and may already have parameters.
 	Open func(ctx context.Context, dsn string, cfg txn.Config, poolSize int) (DB, error)
@@ -100,8 +107,8 @@ func allCases() []testCase {
 	)
 }
 
-// Run runs the suite on each target, as subtests named target/case. Servers
-// come from [testsupport.Shared]. Cases run many at once, whatever -parallel says.
+// Run runs the suite on each target, as subtests named target/case.
+// Cases run many at once, whatever -parallel says.
 func Run(t *testing.T, targets ...Target) {
 	databases := newStock(t)
 	starts := new(gate)
@@ -123,6 +130,10 @@ func runTarget(t *testing.T, target Target, cases []testCase, databases *stock, 
 	var running sync.WaitGroup
 	for _, c := range cases {
 		if c.only != nil && !c.only(target) {
+			continue
+		}
+		if reason, ok := target.Except[c.name]; ok {
+			t.Logf("%s is left out: %s", c.name, reason)
 			continue
 		}
 		starts.enter()

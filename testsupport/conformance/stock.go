@@ -34,7 +34,8 @@ type stock struct {
 }
 
 type siteKind struct {
-	server  testsupport.Kind
+	kind    testsupport.Kind
+	server  *testsupport.Server
 	bouncer bool
 }
 
@@ -54,7 +55,7 @@ func newStock(t *testing.T) *stock {
 
 // lend gives f a site with the standard tables and no clients, until its case ends.
 func (s *stock) lend(f *fixture) {
-	t, kind := f.t, siteKind{f.Kind, f.PgBouncer}
+	t, kind := f.t, siteKind{f.Kind, f.Server, f.PgBouncer}
 	s.mu.Lock()
 	if n := len(s.idle[kind]); n > 0 {
 		f.site, s.idle[kind] = s.idle[kind][n-1], s.idle[kind][:n-1]
@@ -63,8 +64,12 @@ func (s *stock) lend(f *fixture) {
 
 	setUp := emptyTables
 	if f.server == nil {
-		server, err := testsupport.Shared(f.Kind)
-		require.NoError(t, err)
+		var err error
+		server := f.Server
+		if server == nil {
+			server, err = testsupport.Shared(f.Kind)
+			require.NoError(t, err)
+		}
 		f.server, err = server.NewDatabase(context.Background())
 		require.NoError(t, err)
 		setUp = createTables + emptyTables
