@@ -28,6 +28,11 @@ backend_flag0 = 'ALWAYS_PRIMARY|DISALLOW_TO_FAILOVER'
 failover_on_backend_error = off
 failover_on_backend_shutdown = off
 sr_check_period = 0
+load_balance_mode = off
+write_function_list = '.*'
+check_temp_table = none
+check_unlogged_table = off
+enable_shared_relcache = off
 num_init_children = 128
 max_pool = 1
 %[6]s
