@@ -101,6 +101,7 @@ func (c *conn) probe(ctx context.Context) (found map[string]int64, traits trait,
 		return nil, 0, err
 	}
 	found = make(map[string]int64)
+	status := c.pg.TxStatus()
 	for sawParse, answers := false, 0; answers < 2; {
 		msg, readErr := c.pg.ReceiveMessage(ctx)
 		switch msg := msg.(type) {
@@ -120,12 +121,19 @@ func (c *conn) probe(ctx context.Context) (found map[string]int64, traits trait,
 				return nil, 0, err // the query may have been skipped
 			}
 		case *pgproto3.ReadyForQuery:
-			answers++
+			if answers++; msg.TxStatus != status || answers == 2 && !sawParse {
+				return nil, 0, errOutOfStep
+			}
 		}
 	}
 	c.unfit = false
 	return found, traits, err
 }
+
+// errOutOfStep is for pgpool2 in streaming replication mode. It loses its place
+// in the protocol at the probe, and later gives wrong errors or hangs.
+var errOutOfStep = fmt.Errorf("%w: the pooler loses track of pipelined statements, "+
+	"as pgpool2 does in streaming replication mode; connect without it", txn.ErrConfig)
 
 // unsupported names the server that lacks something.
 func (c *conn) unsupported(ctx context.Context, why error) error {

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const pgpoolConf = `backend_clustering_mode = 'streaming_replication'
+const pgpoolConf = `backend_clustering_mode = 'raw'
 listen_addresses = '127.0.0.1'
 port = %[1]s
 pcp_listen_addresses = '127.0.0.1'
@@ -39,7 +39,9 @@ max_pool = 1
 `
 
 // Pgpool starts the installed pgpool2 on loopback in front of a PostgreSQL, and
-// stops it at the test's cleanup. Each setting is a line of its configuration.
+// stops it at the test's cleanup. It runs in raw mode, and each setting is a
+// further line of its configuration.
+//
 // It returns the server as an application sees it: the DSN and proxies of its
 // databases lead through pgpool2, without TLS, and their Admin does not.
 func (s *Server) Pgpool(t testing.TB, settings ...string) *Server {

@@ -1,6 +1,7 @@
 package testsupport
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"net"
@@ -171,18 +172,27 @@ func (l *link) writeRequests(server net.Conn) {
 func (l *link) relayReplies(server net.Conn) {
 	defer l.end()
 	buf := make([]byte, readSize)
-	dropping := false
+	dropping, cutting := false, false
 	for {
 		n, err := server.Read(buf)
 		if action := l.onReply.Swap(nil); action != nil {
 			switch action.fault {
 			case cutReply:
-				return
+				// pgpool2 answers a Parse or Bind before it passes on the rest of the request.
+				if cutting = l.proxy.endpoint.kind.IsPostgres() && n > 0 && (buf[0] == '1' || buf[0] == '2'); !cutting {
+					return
+				}
 			case dropReply:
 				dropping = true
 			case delayReply:
 				l.pause(time.Now(), *action)
 			}
+		}
+		if cutting {
+			if err != nil || bytes.Contains(buf[:n], []byte("Z\x00\x00\x00\x05")) { // ReadyForQuery
+				return
+			}
+			continue
 		}
 		if !l.awaitThaw() || err != nil {
 			return

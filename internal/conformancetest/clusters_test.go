@@ -27,7 +27,7 @@ func TestClusters(t *testing.T) {
 	})
 	t.Run("group", func(t *testing.T) {
 		cluster := testsupport.PrivateCluster(t, testsupport.GroupReplication, testsupport.Options{})
-		run(t, mySQL{kind: testsupport.MySQL84}.target("default"), cluster.Server(), notOnAGroup)
+		run(t, mySQL{kind: testsupport.MySQL84}.target("default"), cluster.Server(), nil)
 	})
 	t.Run("standby", func(t *testing.T) {
 		run(t, pg.target("default"), testsupport.PrivateCluster(t, testsupport.SyncStandby, pgTuning).Server(), nil)
@@ -38,7 +38,11 @@ func TestClusters(t *testing.T) {
 }
 
 var (
-	notOnGalera      = map[string]string{}
-	notOnAGroup      = map[string]string{}
-	notThroughPgpool = map[string]string{}
+	notOnGalera = map[string]string{
+		"OperatorsCancelIsNoTimeout": "Galera answers a KILL QUERY in a transaction with the error of a deadlock",
+	}
+	notThroughPgpool = map[string]string{
+		"ResultsAndErrorsAreThePlainDrivers": "through pgpool2 4.3 the plain driver is no yardstick: " +
+			"its writes with arguments are acknowledged and never committed",
+	}
 )

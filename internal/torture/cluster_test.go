@@ -4,7 +4,9 @@ package torture
 
 import (
 	"cmp"
+	"database/sql"
 	"math/rand/v2"
+	"strings"
 	"testing"
 	"time"
 
@@ -37,6 +39,9 @@ func TestClusters(t *testing.T) {
 }
 
 func (s clusterSite) torture() {
+	if s.cluster.Topology == testsupport.GroupReplication {
+		s.excused = s.isSerializableInASwitchover
+	}
 	s.startWorkers()
 	s.awaitRecovery()
 	faults := []fault{{name: "commit reply cut", strike: func() { s.onCommit(testsupport.CutReply) }}}
@@ -54,6 +59,16 @@ func (s clusterSite) torture() {
 	s.stopWorkers()
 	s.checkLeftovers()
 	s.checkStored()
+}
+
+// isSerializableInASwitchover excuses the class of one error. While its primary
+// moves, a group refuses serializable writes with the error that it gives for a
+// table with no primary key, so the adapter cannot call it ErrUnavailable.
+func (s clusterSite) isSerializableInASwitchover(p plan, rec record, v violation) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return v.Check == wrongError && s.fault == "switchover" && rec.Answer == failed &&
+		p.steps[0].spec.Isolation == sql.LevelSerializable && strings.Contains(rec.Err, "Error 3098")
 }
 
 func (s clusterSite) switchOver() (time.Time, error) { return s.cluster.SwitchOver(s.t.Context()) }

@@ -30,6 +30,7 @@ type site struct {
 	db      *testsupport.Database
 	bouncer *testsupport.PgBouncer // nil on MySQL and MariaDB
 	routes  []*route
+	excused func(plan, record, violation) bool // nil unless the server has a known limit
 
 	lastID   atomic.Int64
 	children int64
@@ -203,6 +204,9 @@ func (s *site) file(route string, p plan, rec record) {
 		}
 	}
 	for _, v := range rec.Violations {
+		if s.excused != nil && s.excused(p, rec, v) {
+			continue
+		}
 		s.violate(v.Check, "%s, on %s: %s", describe(p, rec), route, v.Detail)
 	}
 	s.mu.Lock()

@@ -1,0 +1,21 @@
+//go:build clusters
+
+package clustertest
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	pgxtx "github.com/txbound/txbound/pgx"
+	"github.com/txbound/txbound/testsupport"
+	"github.com/txbound/txbound/txn"
+)
+
+func TestClusteringModeOfPgpoolIsRefused(t *testing.T) {
+	server := testsupport.Private(t, testsupport.Postgres18, testsupport.Options{})
+	pooled := server.Pgpool(t, "backend_clustering_mode = 'streaming_replication'", "num_init_children = 8").Fresh(t)
+	_, err := pgxtx.Open(t.Context(), pooled.DSN, txn.Config{})
+	assert.ErrorIs(t, err, txn.ErrConfig)
+	assert.ErrorContains(t, err, "pgpool2")
+}
