@@ -163,6 +163,16 @@ func TestDeadlockInAProcedureIsRetried(t *testing.T) {
 	})
 }
 
+func TestAClustersAbortJustAfterAProcedureIsRetried(t *testing.T) {
+	onBothServers(t, func(t *testing.T, f *fixture) {
+		f.server.Exec(t, "CREATE PROCEDURE p() INSERT INTO t VALUES (1, 'a')")
+		f.proxy.On(testsupport.Contains("RELEASE SAVEPOINT"), testsupport.Fail(1213, "aborted by another node"))
+		f.proxy.On(testsupport.Contains("RELEASE SAVEPOINT"), testsupport.Fail(1305, "no such savepoint"))
+		require.NoError(t, f.run(txn.Spec{Timeout: long.Timeout, Attempts: 2}, func(ctx context.Context) error { return f.exec(ctx, "CALL p()") }))
+		assert.Equal(t, "1=a", f.stored())
+	})
+}
+
 func TestNoStatementHidesADeadlock(t *testing.T) {
 	onBothServers(t, func(t *testing.T, f *fixture) {
 		f.server.Exec(t, "INSERT INTO t VALUES (1, 'old'), (2, 'old')")

@@ -80,7 +80,9 @@ func (c *conn) settleProbe(ctx context.Context) error {
 func (c *conn) readProbe(ctx context.Context) (gone bool, err error) {
 	p := &c.probe
 	if err = c.run(ctx, "RELEASE SAVEPOINT txbound_probe"); number(err) != errNoSuchSavepoint {
-		p.set = err != nil
+		if p.set = err != nil; isConflict(err) { // Galera tells of an abort at the next statement
+			p.err = err
+		}
 		return false, err
 	}
 	rolledBack, err := c.onlyRolledBack(ctx)
