@@ -66,9 +66,8 @@ func (c *conn) note(ctx context.Context, query string, info sqlscan.Info) error 
 	if ch.permanent = ch.variablesBefore == nil || c.poolLocks; ch.permanent {
 		return nil
 	}
-	if err = c.readCounters(ctx); err == nil {
-		ch.countersBefore, ch.ownSets = c.probe.counters, 0
-	}
+	ch.countersBefore, err = c.read(ctx, countersSQL)
+	c.probe.counters, ch.ownSets = ch.countersBefore, 0
 	return err
 }
 
@@ -263,23 +262,14 @@ func (c *conn) undo(ctx context.Context) error {
 	return c.set(ctx, query)
 }
 
-// leavesNothing matches the counters of statements that leave nothing in a session
-// but user variables and named locks.
-var leavesNothing = regexp.MustCompile(`^com_(select|insert|update|delete|replace|do$|load$|call_procedure|signal|resignal|get_diagnostics|` +
-	`show_|stmt_|compound_sql|execute_immediate|savepoint|release_savepoint|begin|commit|rollback|admin_commands)`)
-
 // undoProcedures unsets the user variables that procedures have made. It returns
 // false if they may have changed anything else.
 func (c *conn) undoProcedures(ctx context.Context) bool {
 	ch := &c.changes
 	counters, err := c.read(ctx, countersSQL)
-	if err != nil || integer(counters["com_set_option"]) != integer(ch.countersBefore["com_set_option"])+ch.ownSets {
+	sets := integer(counters["com_set_option"]) - integer(ch.countersBefore["com_set_option"])
+	if err != nil || sets != ch.ownSets || !ranOnly(leavesNothing, ch.countersBefore, counters) {
 		return false
-	}
-	for name, count := range counters {
-		if count != ch.countersBefore[name] && name != "com_set_option" && !leavesNothing.MatchString(name) {
-			return false
-		}
 	}
 	vars, _ := c.listVariables(ctx)
 	if vars == nil {

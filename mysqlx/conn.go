@@ -28,9 +28,9 @@ type conn struct {
 	stamp engine.Stamp // of the statement limits
 	probe probe
 
-	bound    *bound                        // the latest
-	oneShot  driver.Stmt                   // prepared for the current statement only
-	sleeping atomic.Pointer[chan struct{}] // set during a SLEEP() on MariaDB, and closed after it
+	lastContext *driverContext                // the latest
+	oneShot     driver.Stmt                   // prepared for the current statement only
+	sleeping    atomic.Pointer[chan struct{}] // set during a SLEEP() on MariaDB, and closed after it
 }
 
 // A state says how far a session is from how it was lent.
@@ -43,20 +43,20 @@ const (
 	ended                 // the transaction is over, but its settings are left
 )
 
-// bound is a context with a statement's values and a session's life.
-type bound struct {
+// A driverContext has a statement's values, and ends only when the session does.
+type driverContext struct {
 	context.Context
 	values context.Context
 }
 
-func (b *bound) Value(key any) any { return b.values.Value(key) }
+func (b *driverContext) Value(key any) any { return b.values.Value(key) }
 
 // bind returns the context to give the driver. Calls in a row often share one.
 func (c *conn) bind(ctx context.Context) context.Context {
-	if c.bound == nil || c.bound.values != ctx {
-		c.bound = &bound{c.life, ctx}
+	if c.lastContext == nil || c.lastContext.values != ctx {
+		c.lastContext = &driverContext{c.life, ctx}
 	}
-	return c.bound
+	return c.lastContext
 }
 
 // run sends a statement of our own.
@@ -263,7 +263,7 @@ func (c *conn) Kill() {
 	c.killed.Do(func() {
 		c.end()
 		if c.pool.killer != nil {
-			c.pool.killer.pursue(c.target, c.tx.Grace)
+			c.pool.killer.followUp(c.target, c.tx.Grace)
 		}
 	})
 }

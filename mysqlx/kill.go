@@ -129,17 +129,17 @@ func (s *sideConn) checkRestart(ctx context.Context, t target) (bool, error) {
 }
 
 const (
-	// pursuitLimit is how long a session is pursued with no word from its server.
-	pursuitLimit = 5 * time.Minute
-	longestPause = 2 * time.Second
+	// followUpLimit is how long a session is followed up with no word from its server.
+	followUpLimit = 5 * time.Minute
+	longestPause  = 2 * time.Second
 )
 
-// pursue ends a session in the background, trying until it is gone or the killer
+// followUp ends a session in the background, trying until it is gone or the killer
 // is closed. Each try may take grace.
-func (k *killer) pursue(t target, grace time.Duration) {
+func (k *killer) followUp(t target, grace time.Duration) {
 	k.spawn(func() {
 		lastSeen := time.Now()
-		for pause := 10 * time.Millisecond; time.Since(lastSeen) < pursuitLimit; pause = min(2*pause, longestPause) {
+		for pause := 10 * time.Millisecond; time.Since(lastSeen) < followUpLimit; pause = min(2*pause, longestPause) {
 			ctx, cancel := context.WithTimeout(context.Background(), grace+8*t.roundTrip)
 			err := k.kill(ctx, "KILL CONNECTION", t)
 			cancel()

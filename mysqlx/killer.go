@@ -76,71 +76,59 @@ func (k *killer) withSide(ctx context.Context, node string, use func(*sideConn) 
 	return fmt.Errorf("connecting for KILL: %w", err)
 }
 
-// take returns whichever comes first: an idle connection to node, or one that it opens.
+// take returns an idle connection that may lead to node. If it has to wait, it also opens one.
 func (k *killer) take(ctx context.Context, node string) (*sideConn, error) {
-	type dialed struct {
-		side *sideConn
-		err  error
-	}
-	result, left := make(chan dialed), make(chan struct{})
-	defer close(left)
-	dial := func() {
-		// The connection is of use to the next KILL, even if this one has been served.
-		limit, cancel := context.WithTimeout(context.WithoutCancel(ctx), connectLimit)
-		defer cancel()
-		context.AfterFunc(ctx, func() {
-			defer context.AfterFunc(k.life, cancel)()
-			<-limit.Done()
-		})
-		side, err := k.dial(limit)
-		select {
-		case result <- dialed{side, err}:
-		case <-left:
-			k.put(side)
-		}
-	}
-
-	k.mu.Lock()
-	k.waiting++
 	wait := queueLimit
-	if k.busy+k.waiting <= sideConns {
+	if k.count(&k.waiting, 1) <= sideConns {
 		wait = 0
 	}
-	k.mu.Unlock()
-	defer func() {
-		k.mu.Lock()
-		defer k.mu.Unlock()
-		k.waiting--
-	}()
+	defer k.count(&k.waiting, -1)
 
-	var dialNow <-chan time.Time
+	dialNow, dialed := time.After(wait), make(chan error, 1)
 	for {
 		side, arrived := k.takeIdle(ctx, node)
 		if side != nil {
 			return side, nil
 		}
-		if dialNow == nil {
-			dialNow = time.After(wait)
-		}
 		select {
 		case <-arrived:
 		case <-dialNow:
-			k.mu.Lock()
-			k.busy++
-			k.mu.Unlock()
-			k.running.Go(dial)
-		case r := <-result:
-			if r.err != nil {
-				k.put(nil)
+			k.count(&k.busy, 1)
+			k.running.Go(func() { dialed <- k.dial(ctx) })
+		case err := <-dialed:
+			if err != nil {
+				return nil, err
 			}
-			return r.side, r.err
+			dialNow = time.After(queueLimit) // in case another KILL gets to it first
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
 	}
 }
 
-func (k *killer) dial(ctx context.Context) (*sideConn, error) {
+// count adds n to busy or waiting, and returns the sum of the two.
+func (k *killer) count(counter *int, n int) int {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	*counter += n
+	return k.busy + k.waiting
+}
+
+// dial adds an idle connection. It goes on after ctx has ended, for the sake of
+// the next KILL, unless the killer is closed.
+func (k *killer) dial(ctx context.Context) error {
+	limit, cancel := context.WithTimeout(context.WithoutCancel(ctx), connectLimit)
+	defer cancel()
+	context.AfterFunc(ctx, func() {
+		defer context.AfterFunc(k.life, cancel)()
+		<-limit.Done()
+	})
+	side, err := k.connect(limit)
+	k.put(side)
+	return err
+}
+
+func (k *killer) connect(ctx context.Context) (*sideConn, error) {
 	raw, err := k.connector.Connect(ctx)
 	if err != nil {
 		return nil, err
@@ -206,7 +194,7 @@ func (k *killer) warm(ctx context.Context, node string, idleLimit time.Duration)
 	if ready {
 		return
 	}
-	side, err := k.dial(ctx)
+	side, err := k.connect(ctx)
 	if err == nil {
 		_ = side.checkNode(ctx, node) // one that leads to another server is of use too
 	}
@@ -250,7 +238,7 @@ func (k *killer) dropIdle() {
 	k.idle = nil
 }
 
-// close gives each session that is being pursued one more try.
+// close gives each session that is being followed up one more try.
 func (k *killer) close() {
 	k.mu.Lock()
 	k.end()

@@ -1,6 +1,7 @@
 package mysqlx
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,109 +10,114 @@ import (
 	"github.com/txbound/txbound/txn"
 )
 
-// A probe finds out whether a statement whose text tells nothing, such as CALL,
-// ended the transaction. It is a savepoint set beforehand: the end of a
-// transaction takes its savepoints along.
+// The text of a statement such as CALL does not show whether it ends the
+// transaction. To find out, we set a savepoint before it and release it afterwards.
+// If the savepoint is gone by then, so is the transaction, and the server's
+// statement counters tell whether it may have committed.
+
+// A probe is the state of that check, for one transaction.
 type probe struct {
-	set      bool              // it has not been checked yet
-	commits  bool              // the statement could commit, and not only roll back
-	err      error             // of the statement
-	counters map[string]string // from before the unit's first such statement
-	partial  error             // once found, for good
+	pending  risk              // of the statement that has yet to be checked
+	err      error             // what that statement returned
+	counters map[string]string // from before the first statement that could commit
+	partial  error             // set for good once a commit is found
 }
+
+// A risk is the worst that a statement can do to its transaction unseen.
+type risk uint8
+
+const (
+	noRisk risk = iota
+	mayRollBack
+	mayCommit
+)
 
 const countersSQL = `SHOW SESSION STATUS WHERE LEFT(Variable_name, 4) = 'Com_' AND Value <> '0'`
 
-// harmless matches the counters of statements that never commit.
-var harmless = regexp.MustCompile(`^com_(select|insert|update|delete|replace|do$|load$|set_option|call_procedure|signal|resignal|get_diagnostics|` +
-	`show_|stmt_|prepare_sql|execute_|dealloc_sql|compound_sql|savepoint|release_savepoint|rollback|admin_commands|change_db|\w+_temporary_)`)
+// These match the counters of kinds of statement.
+var (
+	ordinary = `^com_(select|insert|update|delete|replace|do$|load$|set_option|call_procedure|signal|resignal|get_diagnostics|` +
+		`show_|stmt_|execute_|compound_sql|savepoint|release_savepoint|rollback|admin_commands|`
+	neverCommits  = regexp.MustCompile(ordinary + `prepare_sql|dealloc_sql|change_db|\w+_temporary_)`)
+	leavesNothing = regexp.MustCompile(ordinary + `begin|commit)`) // in the session, but variables and named locks
+)
 
-// readCounters reads the counters, unless the transaction already has.
-func (c *conn) readCounters(ctx context.Context) (err error) {
-	if c.probe.counters == nil {
-		c.probe.counters, err = c.read(ctx, countersSQL)
+// ranOnly reports whether all the counters that have risen match kinds.
+func ranOnly(kinds *regexp.Regexp, before, after map[string]string) bool {
+	for name, count := range after {
+		if count != before[name] && !kinds.MatchString(name) {
+			return false
+		}
 	}
-	return err
+	return true
 }
 
-func (c *conn) setProbe(ctx context.Context, commits bool) (err error) {
-	if commits {
-		if err := c.readCounters(ctx); err != nil {
+// setProbe precedes a statement that has a risk.
+func (c *conn) setProbe(ctx context.Context, r risk) (err error) {
+	if r == mayCommit && c.probe.counters == nil {
+		if c.probe.counters, err = c.read(ctx, countersSQL); err != nil {
 			return err
 		}
 	}
-	err = c.run(ctx, "SAVEPOINT txbound_probe")
-	c.probe.set, c.probe.commits, c.probe.err = err == nil, commits, nil
+	if err = c.run(ctx, "SAVEPOINT txbound_probe"); err == nil {
+		c.probe.pending = r
+	}
 	return err
 }
 
-// checkProbe returns the final error of a statement that came to err.
+var errRolledBackInside = errors.New("mysqlx: the transaction was rolled back inside the statement, by a ROLLBACK or by an error that it hid")
+
+// checkProbe follows a statement that returned err, and returns its final error.
 func (c *conn) checkProbe(ctx context.Context, err error) error {
-	p := &c.probe
-	if !p.set {
+	if c.probe.pending == noRisk {
 		return err
 	}
-	p.err = err
-	switch gone, probeErr := c.readProbe(ctx); {
-	case p.partial != nil:
-		return p.partial
-	case err != nil:
-		return err
-	case gone && probeErr == nil:
-		return errors.New("mysqlx: the transaction was rolled back inside the statement, by a ROLLBACK or by an error that it hid")
-	default:
-		return probeErr
-	}
+	c.probe.err = err
+	probeErr := c.releaseProbe(ctx)
+	return cmp.Or(c.probe.partial, err, probeErr)
 }
 
-// settleProbe precedes a rollback. It checks a probe whose first check was cut
-// short, and returns an error unless the transaction is known not to have
-// committed.
+// settleProbe precedes a rollback. It repeats a check that was cut short, and
+// returns an error unless the transaction is known not to have committed.
 func (c *conn) settleProbe(ctx context.Context) error {
-	if c.probe.set = c.probe.set && c.probe.commits; c.probe.set {
-		if _, err := c.readProbe(ctx); err != nil {
+	if c.probe.pending == mayCommit {
+		if err := c.releaseProbe(ctx); c.probe.pending != noRisk {
 			return fmt.Errorf("%w: a statement that can commit was cut off before that could be checked (%s)", txn.ErrPartialCommit, err.Error())
 		}
 	}
+	c.probe.pending = noRisk
 	return c.probe.partial
 }
 
-// readProbe reports whether the transaction has ended, and notes if it committed.
-func (c *conn) readProbe(ctx context.Context) (gone bool, err error) {
+// releaseProbe returns nil if the transaction is still open. The probe stays
+// pending if the check itself fails.
+func (c *conn) releaseProbe(ctx context.Context) error {
 	p := &c.probe
-	if err = c.run(ctx, "RELEASE SAVEPOINT txbound_probe"); number(err) != errNoSuchSavepoint {
-		if p.set = err != nil; isConflict(err) { // Galera tells of an abort at the next statement
-			p.err = err
+	switch err := c.run(ctx, "RELEASE SAVEPOINT txbound_probe"); {
+	case err == nil:
+		p.pending = noRisk
+		return nil
+	case isConflict(err): // Galera tells of an abort at the next statement
+		p.err = err
+		return err
+	case number(err) != errNoSuchSavepoint:
+		return err
+	}
+	if p.pending == mayCommit {
+		after, err := c.read(ctx, countersSQL)
+		if err != nil {
+			return err
 		}
-		return false, err
-	}
-	rolledBack, err := c.onlyRolledBack(ctx)
-	if err != nil {
-		return true, err
-	}
-	if p.set = false; !rolledBack {
-		p.partial = fmt.Errorf("%w: a statement committed the transaction, as COMMIT or DDL in a procedure does", txn.ErrPartialCommit)
-	}
-	return true, nil
-}
-
-// onlyRolledBack reports whether a transaction that has ended shows a reason to
-// have rolled back, and none to have committed.
-func (c *conn) onlyRolledBack(ctx context.Context) (bool, error) {
-	if !c.probe.commits {
-		return true, nil
-	}
-	before := c.probe.counters
-	after, err := c.read(ctx, countersSQL)
-	if err != nil {
-		return false, err
-	}
-	for name, count := range after {
-		if count != before[name] && !harmless.MatchString(name) {
-			return false, nil
+		vars, err := c.read(ctx, "SHOW SESSION VARIABLES LIKE 'autocommit'")
+		if err != nil {
+			return err
+		}
+		// Nothing was stored only if there is a reason for a rollback, and none for a commit.
+		reason := isConflict(p.err) || number(p.err) == errLockWaitTimeout || after["com_rollback"] != p.counters["com_rollback"]
+		if !reason || vars["autocommit"] != "OFF" || !ranOnly(neverCommits, p.counters, after) {
+			p.partial = fmt.Errorf("%w: a statement committed the transaction, as COMMIT or DDL in a procedure does", txn.ErrPartialCommit)
 		}
 	}
-	vars, err := c.read(ctx, "SHOW SESSION VARIABLES LIKE 'autocommit'")
-	reason := isConflict(c.probe.err) || number(c.probe.err) == errLockWaitTimeout || after["com_rollback"] != before["com_rollback"]
-	return reason && vars["autocommit"] == "OFF", err
+	p.pending = noRisk
+	return errRolledBackInside
 }

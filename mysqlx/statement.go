@@ -108,10 +108,13 @@ func (c *conn) ready(st *engine.Statement, query string) (prefix string, err err
 	if err := c.note(ctx, query, info); err != nil {
 		return "", err
 	}
-	if info.Opaque || info.HidesErrors {
-		if err := c.setProbe(ctx, info.Opaque); err != nil {
-			return "", err
-		}
+	if info.Opaque {
+		err = c.setProbe(ctx, mayCommit)
+	} else if info.HidesErrors {
+		err = c.setProbe(ctx, mayRollBack)
+	}
+	if err != nil {
+		return "", err
 	}
 	if c.server.prefix == "" || !info.Plain && !info.Call {
 		return "", nil
