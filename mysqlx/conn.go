@@ -28,9 +28,9 @@ type conn struct {
 	stamp engine.Stamp // of the statement limits
 	probe probe
 
-	lastContext *driverContext                // the latest
-	oneShot     driver.Stmt                   // prepared for the current statement only
-	sleeping    atomic.Pointer[chan struct{}] // set during a SLEEP() on MariaDB, and closed after it
+	lastContext *driverContext          // the latest
+	oneShot     driver.Stmt             // prepared for the current statement only
+	sleeping    atomic.Pointer[sleeper] // the current statement, if it calls SLEEP() on MariaDB
 }
 
 // A state says how far a session is from how it was lent.
@@ -251,8 +251,8 @@ func (c *conn) Cancel(ctx context.Context) error {
 		return nil
 	}
 	kill := func() error { return c.pool.killer.kill(ctx, "KILL QUERY", c.target) }
-	if awake := c.sleeping.Load(); awake != nil {
-		return c.pool.sleepers.interrupt(ctx, *awake, kill)
+	if s := c.sleeping.Load(); s != nil {
+		return c.pool.sleepers.interrupt(ctx, s, kill)
 	}
 	return kill()
 }

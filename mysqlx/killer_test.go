@@ -216,6 +216,10 @@ func TestOnMariaDBSleepsAreKilledOneAtATime(t *testing.T) {
 	cancel()
 	time.Sleep(400 * time.Millisecond)
 	assert.LessOrEqual(t, f.proxy.Stats().Cancels, 2, "one KILL, and its repeat on a new connection")
+
+	// One that is waiting for its turn to start needs no KILL.
+	_, err = db.Autocommit(short.Timeout).ExecContext(t.Context(), "SELECT SLEEP(50)")
+	require.ErrorIs(t, err, txn.ErrTimeout)
 	close(release)
 	for range sleepers {
 		assert.ErrorIs(t, <-results, context.Canceled)

@@ -2,6 +2,7 @@ package mysqlx
 
 import (
 	"context"
+	"errors"
 	"regexp"
 	"strings"
 	"time"
@@ -28,30 +29,44 @@ const (
 
 var sleepCall = regexp.MustCompile(`(?i)\bsleep\s*\(`)
 
+// A sleeper is a statement that calls SLEEP().
+type sleeper struct {
+	stopping chan struct{} // gets a value when the engine wants it stopped
+	awake    chan struct{} // closed when it has ended
+}
+
 // noteSleep marks the current statement if it calls SLEEP().
 func (c *conn) noteSleep(query string) {
 	// Looking for the usual spellings first is far quicker than the pattern.
 	if c.server.mariadb && (strings.Contains(query, "LEEP") || strings.Contains(query, "leep")) && sleepCall.MatchString(query) {
-		c.sleeping.Store(new(make(chan struct{})))
+		c.sleeping.Store(&sleeper{stopping: make(chan struct{}, 1), awake: make(chan struct{})})
 	}
 }
 
+var errNotSent = errors.New("mysqlx: the statement was stopped before it was sent")
+
 // awaitTurnToSleep precedes sending the current statement.
-func (c *conn) awaitTurnToSleep() {
-	if c.sleeping.Load() == nil {
-		return
+func (c *conn) awaitTurnToSleep() error {
+	s, g := c.sleeping.Load(), &c.pool.sleepers
+	if s == nil {
+		return nil
 	}
-	g := &c.pool.sleepers
 	select {
 	case g.turn <- struct{}{}:
 		g.lastStart = time.Now()
 		<-g.turn
-	case <-c.life.Done():
+		return nil
+	case <-s.stopping: // its own KILL may have the turn, and be waiting for it to end
+		return errNotSent
 	}
 }
 
-// interrupt calls kill for a statement that sleeps, unless that ends first and closes awake.
-func (g *sleepGate) interrupt(ctx context.Context, awake <-chan struct{}, kill func() error) error {
+// interrupt calls kill for s, unless that ends first.
+func (g *sleepGate) interrupt(ctx context.Context, s *sleeper, kill func() error) error {
+	select {
+	case s.stopping <- struct{}{}:
+	default:
+	}
 	var overdue <-chan time.Time // at a distance the queue is slow, and must not cost the connection
 	if deadline, ok := ctx.Deadline(); ok {
 		overdue = time.After(time.Until(deadline) / 2)
@@ -59,7 +74,7 @@ func (g *sleepGate) interrupt(ctx context.Context, awake <-chan struct{}, kill f
 	select {
 	case g.turn <- struct{}{}:
 		defer func() { <-g.turn }()
-	case <-awake:
+	case <-s.awake:
 		return nil
 	case <-overdue:
 		return kill()
@@ -67,7 +82,7 @@ func (g *sleepGate) interrupt(ctx context.Context, awake <-chan struct{}, kill f
 	time.Sleep(time.Until(g.lastStart.Add(timeToFallAsleep)))
 	err := kill()
 	select {
-	case <-awake:
+	case <-s.awake:
 	case <-time.After(timeToWake):
 	}
 	return err

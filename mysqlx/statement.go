@@ -38,7 +38,9 @@ func send[R any](c *conn, st *engine.Statement, query string, prepared *sqlguard
 	if !ok {
 		query = prefix + query
 		if prepared == nil {
-			c.awaitTurnToSleep()
+			if err := c.awaitTurnToSleep(); err != nil {
+				return result, err
+			}
 			if result, err = asText(c.driverConn, ctx, query, args); !errors.Is(err, driver.ErrSkip) {
 				return result, err
 			}
@@ -51,7 +53,9 @@ func send[R any](c *conn, st *engine.Statement, query string, prepared *sqlguard
 	if want := stmt.NumInput(); want >= 0 && want != len(args) {
 		return result, fmt.Errorf("sql: expected %d arguments, got %d", want, len(args))
 	}
-	c.awaitTurnToSleep()
+	if err := c.awaitTurnToSleep(); err != nil {
+		return result, err
+	}
 	return asPrepared(stmt, ctx, args)
 }
 
@@ -128,8 +132,8 @@ func (c *conn) Finish(ctx context.Context, err error) error {
 		_ = c.oneShot.Close()
 		c.oneShot = nil
 	}
-	if awake := c.sleeping.Swap(nil); awake != nil {
-		close(*awake)
+	if s := c.sleeping.Swap(nil); s != nil {
+		close(s.awake)
 	}
 	if err != nil {
 		err = c.used(err)
