@@ -24,6 +24,6 @@
 //  3. A container, if the test imports the module testsupport/containers.
 //
 // A test that crashes a server or changes its global settings takes one of its
-// own from [Private]. Programs that are not tests use [Start] and the methods
+// own from [Private], or a cluster from [PrivateCluster]. Programs that are not tests use [Start] and the methods
 // that return errors.
 package testsupport

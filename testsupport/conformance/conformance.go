@@ -127,6 +127,11 @@ func Run(t *testing.T, targets ...Target) {
 }
 
 func runTarget(t *testing.T, target Target, cases []testCase, databases *stock, starts *gate) {
+	for name := range target.Except {
+		if !slices.ContainsFunc(cases, func(c testCase) bool { return c.name == name }) {
+			t.Errorf("Except names %q, which is no case", name)
+		}
+	}
 	var running sync.WaitGroup
 	for _, c := range cases {
 		if c.only != nil && !c.only(target) {
