@@ -44,8 +44,8 @@ mutate 'the wait for cancel requests' txn/engine/rollback.go 'func (f *frame) ca
 	'cancels.Go(func() { st.sendCancels(ctx, ended, delay) })' 'go st.sendCancels(context.WithoutCancel(ctx), ended, delay)' 'cancel hit a stranger' "$@"
 mutate 'the check before COMMIT' txn/engine/end.go 'func (u *Unit) markReturned(' \
 	'u.stopIfExpired(time.Now())' '' 'COMMIT after the stop' "$@"
-mutate 'the failing of a unit by its statement' txn/engine/statement.go 'func (st *Statement) end(' \
-	'u.fail(fault, ignored(err))' '_ = fault' 'COMMIT after a failure' "$@"
+mutate 'the failing of a unit by its statement' txn/engine/statement.go 'func (u *Unit) failBy(' \
+	'u.frame.fail(failure{u.error(ignored(err)), txn.RolledBack, fault, fromStatement})' '_ = fault' 'COMMIT after a failure' "$@"
 
 # These need only one server.
 mutate 'the reset of a PostgreSQL session' pgx/session.go 'func (c *conn) Release(' \

@@ -30,14 +30,13 @@ func (t *teller) checkClass(err error) {
 	}
 }
 
-// isWorkloadError reports whether err is a server's answer to a duplicate key, a
-// conflict, or a write in a query that may only read.
+// isWorkloadError reports whether err is a server's answer to a duplicate key or a conflict.
 func isWorkloadError(err error) bool {
 	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return slices.Contains([]string{"23505", "40001", "40P01", "25006"}, e.Code)
+		return slices.Contains([]string{"23505", "40001", "40P01"}, e.Code)
 	}
 	e, ok := errors.AsType[*mysql.MySQLError](err)
-	return ok && slices.Contains([]uint16{1062, 1213, 1792}, e.Number)
+	return ok && slices.Contains([]uint16{1062, 1213}, e.Number)
 }
 
 // isClosedDB reports whether err is what a closed sql.DB gives, without asking its driver.
