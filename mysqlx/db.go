@@ -62,7 +62,7 @@ func New(c driver.Connector, cfg txn.Config, options ...Option) (*DB, error) {
 	if s.kill != nil {
 		p.killer = newKiller(s.kill, p.sql)
 	}
-	db.guard = sqlguard.New(db.engine, p.sql.PingContext)
+	db.guard = sqlguard.New(db.engine, sqlguard.Driver{Ping: p.sql.PingContext})
 	return db, nil
 }
 
@@ -130,8 +130,8 @@ func (db *DB) QueryRowContext(ctx context.Context, query string, args ...any) *s
 }
 
 // PrepareContext returns a statement that runs in the unit of whichever context
-// it is executed with. It needs no unit itself and sends nothing, so an error in
-// the SQL shows on first use. What [DB.SQL] says of contexts applies to it.
+// it is executed with. It needs no unit itself, but with none to run in it sends
+// nothing, so an error in the SQL shows on first use. What [DB.SQL] says of contexts applies to it.
 func (db *DB) PrepareContext(ctx context.Context, query string) (*sql.Stmt, error) {
 	return db.guard.PrepareContext(ctx, query)
 }

@@ -21,6 +21,18 @@ func (c *conn) QueryStatement(st *engine.Statement, query string, prepared *sqlg
 	return send(c, st, query, prepared, args, driverConn.QueryContext, driverStmt.QueryContext)
 }
 
+// CheckStatement implements sqlguard.Conn. Preparing needs no transaction.
+func (c *conn) CheckStatement(st *engine.Statement, query string) error {
+	if err := c.refresh(st.Context()); err != nil {
+		return err
+	}
+	stmt, err := c.prepare(c.bind(st.Context()), query)
+	if err == nil {
+		c.keep(nil, stmt)
+	}
+	return err
+}
+
 // send runs query as database/sql would. A statement that the user has prepared
 // stays prepared. Any other goes as text if the driver will, and is otherwise
 // prepared for this one call.

@@ -31,6 +31,7 @@ type conn struct {
 	prelude     prelude
 	queue       queue
 	prepared    prepared
+	decoder     *decoder // nil until it is needed
 	state       txState
 	unfit       bool // it must not serve another unit
 	lastUsed    time.Time
@@ -174,6 +175,15 @@ func (c *conn) QueryStatement(st *engine.Statement, sql string, _ *sqlguard.Prep
 		return nil, err
 	}
 	return c.std.QueryContext(st.Context(), sql, args)
+}
+
+// CheckStatement implements sqlguard.Conn.
+func (c *conn) CheckStatement(st *engine.Statement, sql string) error {
+	if _, err := connFor(st, sql); err != nil {
+		return err
+	}
+	_, err := c.pg.Prepare(st.Context(), "", sql, nil)
+	return err
 }
 
 // CheckNamedValue implements sqlguard.Conn.

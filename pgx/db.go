@@ -104,7 +104,7 @@ func New(p *pgxpool.Pool, cfg txn.Config) (*DB, error) {
 	if db.engine, err = engine.New(db.lender, cfg); err != nil {
 		return nil, err
 	}
-	db.guard = sqlguard.New(db.engine, p.Ping)
+	db.guard = sqlguard.New(db.engine, sqlguard.Driver{Ping: p.Ping, Snapshot: sql.LevelRepeatableRead, FreshBytes: true})
 	return db, nil
 }
 

@@ -1,4 +1,4 @@
-// Package orms writes one repository with each of GORM, sqlx and bun. None of
+// Package orms writes one repository with each of GORM, sqlx, bun and ent. None of
 // them imports txbound: each takes a *sql.DB, and joins units when that is the
 // one from an adapter's SQL method.
 package orms

@@ -80,6 +80,7 @@ var libraries = []struct {
 	}},
 	{"sqlx", func(_ testing.TB, db *sql.DB, e orms.Engine) orms.Accounts { return orms.NewSQLX(db, e) }},
 	{"bun", func(_ testing.TB, db *sql.DB, e orms.Engine) orms.Accounts { return orms.NewBun(db, e) }},
+	{"ent", func(_ testing.TB, db *sql.DB, e orms.Engine) orms.Accounts { return orms.NewEnt(db, e) }},
 }
 
 // stored returns the ids that another connection sees.

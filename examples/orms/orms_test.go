@@ -36,11 +36,14 @@ func TestLibrariesRunUnchanged(t *testing.T) {
 			d := openDatabase(t, kind)
 			for _, lib := range libraries {
 				s := subject{d, lib.open(t, d.guarded, d.engine), lib.open(t, d.auto, d.engine)}
-				own := behaviour{"nested helpers roll back alone", nestedHelpersRollBackAlone}
-				if lib.name == "sqlx" {
-					own = behaviour{"a Tx needs no context", txNeedsNoContext}
+				own := []behaviour{{"nested helpers roll back alone", nestedHelpersRollBackAlone}}
+				switch lib.name { // two that do not nest
+				case "sqlx":
+					own = []behaviour{{"a Tx needs no context", txNeedsNoContext}}
+				case "ent":
+					own = nil
 				}
-				for _, b := range []behaviour{
+				for _, b := range append(own, []behaviour{
 					{"statements commit with the unit", statementsCommitWithTheUnit},
 					{"a helper's commit is undone with the unit", helperCommitIsUndoneWithTheUnit},
 					{"a helper's rollback undoes it alone", helperRollsBackAlone},
@@ -49,8 +52,8 @@ func TestLibrariesRunUnchanged(t *testing.T) {
 					{"a timeout frees locks", timeoutFreesLocks},
 					{"a forgotten context is refused", forgottenContextIsRefused},
 					{"autocommit joins a unit or makes one", autocommitJoinsOrMakesAUnit},
-					own,
-				} {
+					{"reads fan out", readsFanOut},
+				}...) {
 					t.Run(lib.name+"/"+b.name, func(t *testing.T) {
 						d.server.Exec(t, "DELETE FROM accounts")
 						b.test(t, s)

@@ -48,14 +48,21 @@ func describe(inner driver.Rows, i int) columnType {
 	return t
 }
 
+// describeSet returns r.types, and fills them if need be.
+func (r *rows) describeSet() []columnType {
+	if r.types == nil {
+		r.types = make([]columnType, len(r.inner.Columns()))
+		for i := range r.types {
+			r.types[i] = describe(r.inner, i)
+		}
+	}
+	return r.types
+}
+
 // holdSet starts to hold the result set that the driver is in.
 func (r *rows) holdSet() {
-	set := resultSet{names: r.inner.Columns()}
-	set.types = make([]columnType, len(set.names))
-	for i := range set.types {
-		set.types[i] = describe(r.inner, i)
-	}
-	r.held, r.more = append(r.held, set), false
+	r.enterSet()
+	r.held = append(r.held, resultSet{names: r.inner.Columns(), types: r.describeSet()})
 }
 
 // readAhead holds rows until there are no more, or they take more than limit bytes.
@@ -63,7 +70,7 @@ func (r *rows) holdSet() {
 func (r *rows) readAhead(limit int) error {
 	if r.held == nil {
 		if r.more { // the reader is at the end of the set before
-			r.held = []resultSet{{names: r.names, types: make([]columnType, len(r.names))}}
+			r.held = []resultSet{{names: r.names, types: r.types}}
 		}
 		r.holdSet()
 	}
@@ -82,7 +89,9 @@ func (r *rows) readAhead(limit int) error {
 		for i, v := range row {
 			switch size += perValue; v := v.(type) {
 			case []byte:
-				row[i], size = bytes.Clone(v), size+len(v)
+				if size += len(v); !r.freshBytes {
+					row[i] = bytes.Clone(v)
+				}
 			case string:
 				size += len(v)
 			}
@@ -109,11 +118,15 @@ func (res *results) Buffer(limit int) error {
 const streamAfter = 64 << 10
 
 // settle learns the outcome of an autocommitted query before database/sql has its
-// rows. When ctx ends, database/sql closes them by itself and drops their error, so
-// the caller could get nil for a write that was then rolled back.
+// rows. The error from closing them often goes unseen: database/sql drops it when ctx
+// ends, and ORMs do after reading one row. So the caller could get nil for a write
+// that was then rolled back.
 func (r *rows) settle(ctx context.Context) error {
 	limit := txn.MaxBufferedBytes
 	if r.st.MayStream() {
+		if ctx.Done() == nil {
+			return nil
+		}
 		limit = streamAfter
 	}
 	err := r.read(func() error { return r.readAhead(limit) })

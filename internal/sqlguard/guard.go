@@ -10,6 +10,8 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
+	"maps"
+	"slices"
 	"sync"
 	"weak"
 
@@ -22,7 +24,22 @@ import (
 type Conn interface {
 	ExecStatement(st *engine.Statement, query string, p *Prepared, args []driver.NamedValue) (driver.Result, error)
 	QueryStatement(st *engine.Statement, query string, p *Prepared, args []driver.NamedValue) (driver.Rows, error)
+
+	// CheckStatement has the server prepare query and forget it, and returns its verdict.
+	CheckStatement(st *engine.Statement, query string) error
+
 	driver.NamedValueChecker
+}
+
+// A Driver is what the guard must know of the plain driver, to behave as it does.
+type Driver struct {
+	Ping func(context.Context) error
+
+	// Snapshot is the level that it takes sql.LevelSnapshot for, if any.
+	Snapshot sql.IsolationLevel
+
+	// FreshBytes says that it never overwrites a []byte that it has put in a row.
+	FreshBytes bool
 }
 
 // A Guard has the query methods of sql.DB, for the units of one engine.
@@ -42,8 +59,8 @@ type mode struct {
 // A set holds the sql.DBs of one database. Each has a goroutine, so they are
 // opened on demand and shared.
 type set struct {
-	ping func(context.Context) error
-	own  func() *sql.DB // for the Guard's own methods, in any mode
+	driver Driver
+	own    func() *sql.DB // for the Guard's own methods, in any mode
 
 	prepared preparedSet
 
@@ -56,8 +73,8 @@ type set struct {
 const maxStandIns = 256
 
 // New returns a guard for engine, whose connections must implement [Conn].
-func New(e *engine.Engine, ping func(context.Context) error) *Guard {
-	g := &Guard{engine: e, set: &set{ping: ping, dbs: make(map[mode]*sql.DB)}}
+func New(e *engine.Engine, d Driver) *Guard {
+	g := &Guard{engine: e, set: &set{driver: d, dbs: make(map[mode]*sql.DB)}}
 	g.set.prepared.byText = make(map[string]weak.Pointer[handle])
 	g.set.own = sync.OnceValue(func() *sql.DB { return g.open(false) })
 	return g
@@ -68,31 +85,50 @@ func (g *Guard) Autocommit(spec txn.Spec) *Guard {
 	return &Guard{engine: g.engine.Autocommit(spec), mode: mode{autocommit: true, spec: spec}, set: g.set}
 }
 
-// DB returns the guard as a sql.DB, the same one each time.
+// DB returns the guard as a sql.DB, the same one each time until that is closed.
 func (g *Guard) DB() *sql.DB { return g.open(true) }
 
 func (g *Guard) open(public bool) *sql.DB {
 	key := g.mode
 	key.public = public
 	g.set.mu.Lock()
-	defer g.set.mu.Unlock()
 	db := g.set.dbs[key]
 	if db == nil {
-		db = sql.OpenDB(connector{g})
+		db = sql.OpenDB(sharedConnector{connector{g}, key})
 		db.SetMaxIdleConns(maxStandIns)
-		if g.set.dbs[key] = db; g.set.closed {
-			_ = db.Close()
-		}
+		g.set.dbs[key] = db
+	}
+	closed := g.set.closed
+	g.set.mu.Unlock()
+	if closed {
+		_ = db.Close()
 	}
 	return db
+}
+
+// A sharedConnector is that of a sql.DB in the set.
+type sharedConnector struct {
+	connector
+	key mode
+}
+
+// Close follows the sql.DB's. ORMs close the one that they were given, which must
+// not keep the next from getting one.
+func (c sharedConnector) Close() error {
+	s := c.guard.set
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.dbs, c.key)
+	return nil
 }
 
 // Close closes every sql.DB of the database.
 func (g *Guard) Close() {
 	g.set.mu.Lock()
-	defer g.set.mu.Unlock()
 	g.set.closed = true
-	for _, db := range g.set.dbs {
+	dbs := slices.Collect(maps.Values(g.set.dbs))
+	g.set.mu.Unlock()
+	for _, db := range dbs {
 		_ = db.Close() // stand-ins do not fail to close
 	}
 }
@@ -137,7 +173,7 @@ func (g *Guard) QueryRowContext(ctx context.Context, query string, args ...any) 
 	return row
 }
 
-// PrepareContext is [sql.DB.PrepareContext]. It sends nothing.
+// PrepareContext is [sql.DB.PrepareContext].
 func (g *Guard) PrepareContext(ctx context.Context, query string) (*sql.Stmt, error) {
 	return g.open(false).PrepareContext(ctx, query)
 }

@@ -1,14 +1,17 @@
 package sqlguard
 
 import (
+	"cmp"
 	"context"
 	"database/sql/driver"
+	"errors"
 	"runtime"
 	"sync"
 	"sync/atomic"
 	"weak"
 
 	"github.com/txbound/txbound/txn"
+	"github.com/txbound/txbound/txn/engine"
 )
 
 // A Prepared is a statement that the user has prepared. An adapter may keep one
@@ -50,6 +53,13 @@ func (s *preparedSet) get(query string, anew bool) *handle {
 	return h
 }
 
+// has reports whether some sql.Stmt, open or not, may still refer to query.
+func (s *preparedSet) has(query string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.byText[query].Value() != nil
+}
+
 func (s *preparedSet) collect(p *Prepared) {
 	p.closed.Store(true)
 	s.mu.Lock()
@@ -59,16 +69,46 @@ func (s *preparedSet) collect(p *Prepared) {
 	}
 }
 
-// Prepare sends nothing. Each run of the statement finds its own unit.
-func (c *standIn) Prepare(query string) (driver.Stmt, error) {
-	c.retired = true
-	s := &stmt{conn: c, query: query}
-	if c.unit != nil { // it is the sql.Tx's own, and we see it closed
+// PrepareContext binds the statement to no connection: each run finds its own unit.
+// database/sql calls it before most runs too, so only text that is new is checked.
+func (c *standIn) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {
+	s, set := &stmt{conn: c, query: query}, &c.guard.set.prepared
+	switch {
+	case !set.has(query):
+		if err := c.check(ctx, query); err != nil {
+			return nil, final(err)
+		}
+		s.handle = set.get(query, true)
+	case c.unit != nil: // it is the sql.Tx's own, and we see it closed
 		s.handle = &handle{&Prepared{Query: query}}
-	} else {
+	default:
 		c.unused = s
 	}
+	c.retired = true
 	return s, nil
+}
+
+func (c *standIn) Prepare(query string) (driver.Stmt, error) {
+	return c.PrepareContext(context.Background(), query)
+}
+
+// check returns what the server has against query. Programs prepare as they start,
+// with no unit and no tenant. If no unit may begin for that reason or another, the
+// statement's first run will tell.
+func (c *standIn) check(given context.Context, query string) (err error) {
+	e, ctx := c.route(given)
+	if !txn.InUnit(ctx) {
+		unit, beginErr := e.Begin(ctx, txn.Spec{})
+		if refusal, ok := errors.AsType[*txn.Error](beginErr); ok && refusal.Phase == txn.PhaseEntry || errors.Is(beginErr, txn.ErrNoUnit) {
+			return nil
+		} else if beginErr != nil {
+			return beginErr
+		}
+		ctx = unit.Adopt(ctx)
+		defer func() { err = cmp.Or(err, unit.Commit()) }()
+	}
+	_, err = e.Do(ctx, query, func(st *engine.Statement) error { return st.Conn().(Conn).CheckStatement(st, query) })
+	return err
 }
 
 type stmt struct {

@@ -1,7 +1,6 @@
 package sqlguard
 
 import (
-	"bytes"
 	"cmp"
 	"database/sql/driver"
 	"io"
@@ -14,17 +13,21 @@ import (
 // rows are the driver's rows under a statement's lock. Some or all of them may have
 // been read ahead, into held.
 type rows struct {
-	standIn *standIn
-	*buffers
-	st    *engine.Statement
-	inner driver.Rows
-	names []string
+	st         *engine.Statement
+	inner      driver.Rows
+	freshBytes bool // see Driver
+
+	// Only the reader uses these.
+	names   []string
+	buffers *buffers // nil until a row needs them
 
 	// Guarded by the statement's lock, until it has ended.
-	held      []resultSet // the first is the reader's; if inner is not spent, it is in the last
-	spent     bool        // inner has nothing more to give
-	more      bool        // inner has moved on to a result set that the reader has yet to ask for
-	abandoned bool        // the reader has closed them
+	held      []resultSet  // the first is the reader's; if inner is not spent, it is in the last
+	spent     bool         // inner has nothing more to give
+	more      bool         // inner has moved on to a result set that the reader has yet to ask for
+	abandoned bool         // the reader has closed them
+	types     []columnType // of the set that inner is in or, if more is set, has just left; nil until needed
+	skipped   []driver.Value
 }
 
 // read calls step with the statement locked or, once it has ended well, for what is held.
@@ -38,7 +41,7 @@ func (r *rows) read(step func() error) (stepErr error) {
 	})
 	switch {
 	case err != nil:
-		return err
+		return final(err)
 	case called:
 		return stepErr
 	case r.held == nil:
@@ -64,7 +67,7 @@ func (r *rows) Next(dest []driver.Value) error {
 			return io.EOF
 		}
 		err := r.nextRow(dest)
-		if err == nil {
+		if err == nil && !r.freshBytes {
 			r.own(dest)
 		}
 		return err
@@ -77,6 +80,9 @@ func (r *rows) Next(dest []driver.Value) error {
 func (r *rows) nextRow(dest []driver.Value) error {
 	err := r.inner.Next(dest)
 	if sets, ok := r.inner.(driver.RowsNextResultSet); ok && isEOF(err) {
+		if sets.HasNextResultSet() {
+			r.describeSet() // the reader may yet ask
+		}
 		if err = sets.NextResultSet(); err == nil {
 			r.more = true
 			return io.EOF
@@ -93,13 +99,21 @@ func (r *rows) skipRow() error {
 	if r.spent {
 		return nil
 	}
+	r.enterSet()
 	n := len(r.inner.Columns())
-	r.more, r.skipped = false, slices.Grow(r.skipped[:0], n)[:n]
+	r.skipped = slices.Grow(r.skipped[:0], n)[:n]
 	defer clear(r.skipped)
 	if err := r.nextRow(r.skipped); !isEOF(err) {
 		return err
 	}
 	return nil
+}
+
+// enterSet follows inner into its next result set, if it has moved on.
+func (r *rows) enterSet() {
+	if r.more {
+		r.more, r.types = false, nil
+	}
 }
 
 func (r *rows) HasNextResultSet() (has bool) {
@@ -119,22 +133,22 @@ func (r *rows) NextResultSet() error {
 				return cmp.Or(err, io.EOF)
 			}
 		}
-		r.names, r.more = r.inner.Columns(), false
+		r.enterSet()
+		r.names = r.inner.Columns()
 		return nil
 	})
 }
 
 func (r *rows) Close() error {
-	leftOpen := false
-	err := r.st.Skip(func() (bool, error) {
-		err := r.skipRow()
-		r.abandoned, leftOpen = true, !r.spent
-		return leftOpen, err
-	})
-	if !leftOpen {
-		r.standIn.buffers = r.buffers
+	if r.buffers != nil {
+		spareBuffers.Put(r.buffers)
+		r.buffers = nil
 	}
-	return err
+	return final(r.st.Skip(func() (bool, error) {
+		r.abandoned = true
+		err := r.skipRow()
+		return !r.spent, err
+	}))
 }
 
 // results are rows as the engine uses them.
@@ -156,7 +170,7 @@ func (r *rows) column(i int) columnType {
 		if r.held != nil {
 			t = r.held[0].types[i]
 		} else {
-			t = describe(r.inner, i)
+			t = r.describeSet()[i]
 		}
 		return nil
 	})
@@ -179,45 +193,4 @@ func (r *rows) ColumnTypeNullable(i int) (nullable, ok bool) {
 func (r *rows) ColumnTypePrecisionScale(i int) (precision, scale int64, ok bool) {
 	t := r.column(i)
 	return t.precision, t.scale, t.hasPrecision
-}
-
-// buffers are kept by a stand-in from one statement's rows for the next.
-type buffers struct {
-	columns []*column
-	skipped []driver.Value
-}
-
-// shortValue is the longest value that is copied with no allocation.
-const shortValue = 255
-
-// A column is room for the bytes of one value. It keeps the slice of each
-// length as a driver.Value, since making one allocates.
-type column struct {
-	buf    [shortValue]byte
-	values [shortValue + 1]driver.Value
-}
-
-// own copies the byte slices in row out of the driver's buffer. database/sql
-// reads them after Next has returned, when the engine may be draining it.
-func (c *buffers) own(row []driver.Value) {
-	used := 0
-	for i, v := range row {
-		b, ok := v.([]byte)
-		switch {
-		case !ok || len(b) == 0:
-		case len(b) > shortValue:
-			row[i] = bytes.Clone(b)
-		default:
-			if used == len(c.columns) {
-				c.columns = append(c.columns, new(column))
-			}
-			col := c.columns[used]
-			used++
-			n := copy(col.buf[:], b)
-			if col.values[n] == nil {
-				col.values[n] = col.buf[:n:n]
-			}
-			row[i] = col.values[n]
-		}
-	}
 }

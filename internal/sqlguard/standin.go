@@ -1,6 +1,7 @@
 package sqlguard
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -16,16 +17,21 @@ import (
 type connector struct{ guard *Guard }
 
 func (c connector) Connect(context.Context) (driver.Conn, error) {
-	return &standIn{guard: c.guard, engine: c.guard.engine.WithSession()}, nil
+	return rawIsUnsupportedUsePool{&standIn{guard: c.guard}}, nil
 }
 func (c connector) Open(string) (driver.Conn, error) { return c.Connect(context.Background()) }
 func (c connector) Driver() driver.Driver            { return c }
 
+// rawIsUnsupportedUsePool is what sql.Conn.Raw hands out, since work on the driver's
+// own connection would escape its unit. database/sql gives us no way to refuse the
+// call, so the name is the message: a failed type assertion prints it.
+type rawIsUnsupportedUsePool struct{ *standIn }
+
 // A standIn is a connection as far as database/sql knows.
 type standIn struct {
-	guard  *Guard
-	engine *engine.Engine // the guard's, with a session of its own
-	unit   *engine.Unit   // of the sql.Tx that holds it
+	guard   *Guard
+	session *engine.Engine // the guard's engine with a session, once it has had to start a unit
+	unit    *engine.Unit   // of the sql.Tx that holds it
 
 	// Reading a sql.Result or closing a sql.Stmt locks the connection that made it.
 	// Were that lent out again, a unit could wait on a statement that waits for its
@@ -33,8 +39,6 @@ type standIn struct {
 	retired  bool
 	returned bool  // database/sql has taken it back for good
 	unused   *stmt // prepared, and not run since
-
-	buffers *buffers // for its next rows
 }
 
 // route returns the engine and context that a statement runs with.
@@ -44,9 +48,21 @@ func (c *standIn) route(ctx context.Context) (*engine.Engine, context.Context) {
 		return s.engine, s.Context
 	}
 	if c.unit != nil {
-		ctx = c.unit.Adopt(ctx)
+		return c.guard.engine, c.unit.Adopt(ctx)
 	}
-	return c.engine, ctx
+	if txn.InUnit(ctx) {
+		return c.guard.engine, ctx
+	}
+	if c.session == nil {
+		c.session = c.guard.engine.WithSession()
+	}
+	return c.session, ctx
+}
+
+func (c *standIn) endSession() {
+	if c.session != nil {
+		c.session.EndSession()
+	}
 }
 
 // IsValuer reports whether converting arg may run application code.
@@ -112,10 +128,8 @@ func (c *standIn) query(given context.Context, query string, p *Prepared, args [
 	if strings.EqualFold(query, "SELECT VERSION()") {
 		e = e.Autocommit(txn.Spec{Timeout: versionLimit, ReadOnly: true}).WithoutSettings()
 	}
-	r := &rows{standIn: c, buffers: c.buffers}
-	if c.buffers = nil; r.buffers == nil {
-		r.buffers = new(buffers)
-	}
+	r := &rows{freshBytes: c.guard.set.driver.FreshBytes}
+	var scannable driver.Rows
 	var err error
 	r.st, err = e.Do(ctx, query, func(st *engine.Statement) error {
 		conn, err := convert(st, args)
@@ -125,7 +139,7 @@ func (c *standIn) query(given context.Context, query string, p *Prepared, args [
 		if r.inner, err = conn.QueryStatement(st, query, p, args); err != nil {
 			return err
 		}
-		r.names = r.inner.Columns()
+		r.names, scannable = r.inner.Columns(), withDecoder(r, conn)
 		st.Keep((*results)(r))
 		return nil
 	})
@@ -133,17 +147,22 @@ func (c *standIn) query(given context.Context, query string, p *Prepared, args [
 	case err != nil:
 	case shielded && !r.st.Autocommit():
 		s.rows = r.st
-	case !shielded && r.st.Autocommit() && ctx.Done() != nil:
+	case !shielded && r.st.Autocommit():
 		err = r.settle(ctx)
 	}
 	if err != nil {
 		return nil, final(err)
 	}
-	return r, nil
+	return scannable, nil
 }
 
 func (c *standIn) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, error) {
-	unit, err := c.engine.BeginForORM(ctx, txn.Spec{Isolation: sql.IsolationLevel(opts.Isolation), ReadOnly: opts.ReadOnly})
+	level := sql.IsolationLevel(opts.Isolation)
+	if level == sql.LevelSnapshot {
+		level = cmp.Or(c.guard.set.driver.Snapshot, level)
+	}
+	e, ctx := c.route(ctx)
+	unit, err := e.BeginForORM(ctx, txn.Spec{Isolation: level, ReadOnly: opts.ReadOnly})
 	if err != nil {
 		return nil, final(err)
 	}
@@ -155,12 +174,12 @@ func (c *standIn) Begin() (driver.Tx, error) {
 	return c.BeginTx(context.Background(), driver.TxOptions{})
 }
 
-func (c *standIn) Ping(ctx context.Context) error { return c.guard.set.ping(ctx) }
+func (c *standIn) Ping(ctx context.Context) error { return c.guard.set.driver.Ping(ctx) }
 
 // IsValid is called as database/sql takes the stand-in back: after a statement or
 // a sql.Tx, or when a sql.Conn is closed. Until then its units share a session.
 func (c *standIn) IsValid() bool {
-	c.engine.EndSession()
+	c.endSession()
 	if c.unused != nil { // had database/sql prepared it, it would have run it
 		c.unused.handle = c.guard.set.prepared.get(c.unused.query, true)
 	}
@@ -173,7 +192,7 @@ func (c *standIn) IsValid() bool {
 func (*standIn) ResetSession(context.Context) error { return nil }
 
 func (c *standIn) Close() error {
-	c.engine.EndSession()
+	c.endSession()
 	return nil
 }
 
@@ -189,8 +208,20 @@ func (t *tx) take() *engine.Unit {
 	return unit
 }
 
-// final hides driver.ErrBadConn, on which database/sql would run the statement
-// again: a second unit with a second budget, after the first has failed.
+// final returns err as database/sql is to get it.
+//
+// A COMMIT that the server refused gives the driver's bare error, because ORMs tell
+// errors apart by type assertion. And nothing matches driver.ErrBadConn, on which
+// database/sql would run the statement again: a second unit with a second budget,
+// after the first has failed.
 func final(err error) error {
+	if e, ok := err.(*txn.Error); ok && e.Phase == txn.PhaseCommit && !hasClass(e) { //nolint:errorlint // only a bare one
+		err = e.Cause
+	}
 	return engine.Without(err, driver.ErrBadConn)
+}
+
+func hasClass(err error) bool {
+	return errors.Is(err, txn.ErrCommitUnknown) || errors.Is(err, txn.ErrPartialCommit) ||
+		errors.Is(err, txn.ErrTimeout) || errors.Is(err, txn.ErrUnavailable)
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
@@ -37,6 +38,47 @@ func open(t *testing.T, kind testsupport.Kind, server *testsupport.Database) (_ 
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, db.Close()) })
 	return db, []handle{db, db.SQL()}, []handle{db.Autocommit(time.Minute), db.Autocommit(time.Minute).SQL()}
+}
+
+// A rig is one database through database/sql: in three ways with txbound, and without.
+type rig struct {
+	txn.Runner
+	kind                testsupport.Kind
+	server              *testsupport.Database
+	strict, auto, plain *sql.DB
+	autocommit          func(limit time.Duration) *sql.DB
+}
+
+var long = txn.Spec{Timeout: time.Minute}
+
+func newRig(t *testing.T, kind testsupport.Kind, cfg txn.Config) *rig {
+	r := &rig{kind: kind, server: testsupport.Fresh(t, kind)}
+	if kind.IsPostgres() {
+		db, err := pgxtx.Open(t.Context(), r.server.DSN, cfg)
+		require.NoError(t, err)
+		t.Cleanup(db.Close)
+		r.Runner, r.strict, r.plain = db, db.SQL(), stdlib.OpenDBFromPool(db.Pool())
+		r.autocommit = func(limit time.Duration) *sql.DB { return db.Autocommit(limit).SQL() }
+		t.Cleanup(func() { assert.NoError(t, r.plain.Close()) })
+	} else {
+		db, err := mysqlx.Open(r.server.DSN, cfg)
+		require.NoError(t, err)
+		t.Cleanup(func() { assert.NoError(t, db.Close()) })
+		r.Runner, r.strict, r.plain = db, db.SQL(), db.Pool()
+		r.autocommit = func(limit time.Duration) *sql.DB { return db.Autocommit(limit).SQL() }
+	}
+	r.auto = r.autocommit(time.Minute)
+	return r
+}
+
+func onEachServer(t *testing.T, test func(*testing.T, testsupport.Kind)) {
+	t.Parallel()
+	for _, kind := range []testsupport.Kind{testsupport.AnyPostgres, testsupport.MySQL84, testsupport.MariaDB1011} {
+		t.Run(kind.String(), func(t *testing.T) {
+			t.Parallel()
+			test(t, kind)
+		})
+	}
 }
 
 func TestResultsAndStatementsDoNotWaitForAnotherUnit(t *testing.T) {

@@ -19,8 +19,6 @@ func (e *Engine) observe(ctx context.Context, r txn.Report) {
 		e.log(ctx, slog.LevelInfo, "txn: a query got no answer", r.Name, slog.String("error", r.Err.Error()))
 	case txn.Partial:
 		e.log(ctx, slog.LevelError, "txn: part of a unit may have been committed; reconcile it", r.Name, slog.String("key", r.Key))
-	case txn.Stuck:
-		e.log(ctx, slog.LevelWarn, "txn: callback still running after its unit was stopped; make it watch its context", r.Name, slog.Duration("elapsed", r.Elapsed))
 	}
 	if r.CancelErr != nil {
 		e.log(ctx, slog.LevelWarn, "txn: could not stop a statement", r.Name, slog.String("error", r.CancelErr.Error()))
@@ -31,7 +29,7 @@ func (e *Engine) observe(ctx context.Context, r txn.Report) {
 	}
 }
 
-// reportStuck tells of a callback that is still running Grace after it was stopped.
+// reportStuck tells of a unit that has not been ended Grace after it was stopped.
 func (a *attempt) reportStuck() {
 	a.mu.Lock()
 	if a.root.returned {
@@ -45,6 +43,14 @@ func (a *attempt) reportStuck() {
 	defer a.reporting.Done()
 	a.mu.Unlock()
 	defer a.call.leave()
+	message := "txn: callback still running after its unit was stopped; make it watch its context"
+	switch a.root.kind {
+	case manualUnit, ormUnit:
+		message = "txn: a transaction was left open and has been rolled back; call its Commit or Rollback"
+	case statementUnit:
+		message = "txn: a statement's results were left open and it has been stopped; close them"
+	}
+	a.call.engine.log(&a.call.ctx, slog.LevelWarn, message, r.Name, slog.Duration("elapsed", r.Elapsed))
 	a.call.engine.observe(&a.call.ctx, r)
 }
 
