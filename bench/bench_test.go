@@ -121,7 +121,7 @@ func TestLocksThatOutliveTheirCallerAreSeenOnTheServer(t *testing.T) {
 	const budget = 400 * time.Millisecond
 	r, _ := runOn(t, testsupport.MariaDB(t).DSN, "-scenario lock-wait -samples 2 -budget "+budget.String())
 
-	ours, plain := r.Cases[0].result(contender.Mysqlx), r.Cases[0].result(contender.Interpolated)
+	ours, plain := r.Cases[0].result(contender.Mysqlx), r.Cases[0].result(contender.DatabaseSQL)
 	assert.EqualValues(t, 2, ours.PastDeadline.Samples)
 	assert.Less(t, ours.PastDeadline.P50, plain.PastDeadline.P50)
 	assert.Zero(t, ours.ConnectionsLost)
@@ -208,6 +208,19 @@ func TestBadFlagsAreExplainedWithoutThePassword(t *testing.T) {
 		_, err := parseOptions(strings.Fields(flags), nil)
 		require.ErrorContains(t, err, want, flags)
 		assert.NotContains(t, err.Error(), "secret")
+	}
+}
+
+func TestTripsWaitedForGoByLatency(t *testing.T) {
+	side := func(name string, trips float64, p50 time.Duration) *result {
+		return &result{Contender: name, RoundTrips: trips, Latency: generator.Distribution{P50: p50}}
+	}
+	for p50, want := range map[time.Duration]string{13 * oneHop: met, 14 * oneHop: missed} {
+		targets := judge([]*benchCase{{Scenario: throughput, Clients: 1, Latency: oneHop, Results: []*result{
+			side(contender.Mysqlx, 14, p50), side(contender.DatabaseSQL, 12, 12*oneHop),
+		}}})
+		require.Len(t, targets, 1)
+		assert.Equal(t, want, targets[0].Verdict)
 	}
 }
 

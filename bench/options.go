@@ -52,7 +52,7 @@ func parseOptions(args []string, usage io.Writer) (options, error) {
 	f.DurationVar(&o.budget, "budget", 0, "time allowed for a transfer (default 5s; overload 100ms; recovery 1s and 500ms; stalls 40ms)")
 	latency := f.Duration("latency", 0, "time added to each round trip (default 0 and 1ms; stalls 0)")
 	f.DurationVar(&o.duration, "duration", 0, "length of a contender's slice in a round (default 100ms; overload 700ms; recovery about 2s; mixed 3s)")
-	f.IntVar(&o.rounds, "rounds", 0, "slices for each contender (default 7; overload 3; stalls 2; recovery and mixed 1)")
+	f.IntVar(&o.rounds, "rounds", 0, "slices for each contender (default 5; overload 3; stalls 2; recovery and mixed 1)")
 	f.IntVar(&o.samples, "samples", 0, "stalled transfers for each contender (default 220 for txbound and mysqlx, else 110)")
 	f.IntVar(&o.scale, "scale", 10, "pgbench's scale: branches, of 100,000 accounts each")
 	f.StringVar(&o.out, "out", "bench/out", "`folder` for JSON, charts and profiles")

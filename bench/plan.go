@@ -40,7 +40,7 @@ type benchCase struct {
 	Budget   time.Duration
 	Slice    time.Duration `json:",omitempty"`
 	Rounds   int
-	Capacity float64 `json:",omitempty"` // in a closed loop: of txbound or mysqlx, or in recovery of the plain driver
+	Capacity float64 `json:",omitempty"` // in a closed loop: of txbound, or in recovery of the plain driver
 	Rate     float64 `json:",omitempty"`
 	Freeze   float64 `json:",omitempty"` // in recovery, for how many budgets no transfer can finish
 	Results  []*result
@@ -54,7 +54,7 @@ func (o *options) plan(kind testsupport.Kind) []*benchCase {
 	const all, ample = contender.PoolSize, 5 * time.Second
 	var defaults []benchCase
 	closedLoop := func(scenario string, clients int, latency time.Duration) {
-		defaults = append(defaults, benchCase{Scenario: scenario, Clients: clients, Latency: latency, Budget: ample, Slice: 100 * time.Millisecond, Rounds: 7})
+		defaults = append(defaults, benchCase{Scenario: scenario, Clients: clients, Latency: latency, Budget: ample, Slice: 100 * time.Millisecond, Rounds: 5})
 	}
 	for _, scenario := range []string{singleRead, throughput} {
 		closedLoop(scenario, 1, 0)
@@ -119,11 +119,14 @@ func (c *benchCase) countsFailures() bool { return c.Scenario == recovery || c.S
 
 func (c *benchCase) freeze() time.Duration { return time.Duration(c.Freeze * float64(c.Budget)) }
 
-// sides names txbound with nothing tuned, and the plain driver at its best.
+// sides names the contender that the case is about, and the plain driver. On MySQL
+// they have the same DSN, which is the plain driver's best unless locks are timed.
 func (c *benchCase) sides() (ours, plain string) {
 	switch {
+	case !c.postgres && c.stall != "":
+		return contender.Mysqlx, contender.DatabaseSQL
 	case !c.postgres:
-		return contender.Mysqlx, contender.Interpolated
+		return contender.MysqlxInterpolated, contender.Interpolated
 	case c.Scenario == singleRead:
 		return contender.Txbound, contender.BarePool
 	}

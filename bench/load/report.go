@@ -62,17 +62,17 @@ func (c Curve) Chart(path string) error {
 	}
 	ms := generator.Milliseconds
 	rates, ratesErr := c.panel("calls a second",
-		series{"offered", color.Black, false, func(s Step) float64 { return s.Offered }},
-		series{"throughput", picture.Gray, true, func(s Step) float64 { return s.Throughput }},
-		series{"goodput", picture.Blue, true, func(s Step) float64 { return s.Goodput }})
+		series{"offered", color.Black, dashed, func(s Step) float64 { return s.Offered }},
+		series{"throughput", picture.Gray, wide, func(s Step) float64 { return s.Throughput }},
+		series{"goodput", picture.Blue, solid, func(s Step) float64 { return s.Goodput }})
 	lines := []series{
-		{"latency, p99", picture.Gray, false, func(s Step) float64 { return ms(s.Latency.P99) }},
-		{"latency, p50", picture.Gray, true, func(s Step) float64 { return ms(s.Latency.P50) }},
+		{"latency, p99", picture.Gray, dashed, func(s Step) float64 { return ms(s.Latency.P99) }},
+		{"latency, p50", picture.Gray, solid, func(s Step) float64 { return ms(s.Latency.P50) }},
 	}
 	if c.observed() {
 		lines = append(lines,
-			series{"lock hold, p99", picture.Blue, false, func(s Step) float64 { return ms(s.LockHold.P99) }},
-			series{"lock hold, p50", picture.Blue, true, func(s Step) float64 { return ms(s.LockHold.P50) }})
+			series{"lock hold, p99", picture.Blue, dashed, func(s Step) float64 { return ms(s.LockHold.P99) }},
+			series{"lock hold, p50", picture.Blue, solid, func(s Step) float64 { return ms(s.LockHold.P50) }})
 	}
 	times, timesErr := c.panel("ms", lines...)
 	rates.Title.Text, rates.Title.Padding = c.title(), 6
@@ -86,18 +86,26 @@ func (c Curve) Chart(path string) error {
 	return nil
 }
 
+// The widths of lines. A wide one still shows with another on top of it.
+const dashed, solid, wide = 1, 2, 5
+
 // A series is one line of a panel.
 type series struct {
 	name  string
 	color color.Color
-	solid bool
+	width vg.Length
 	value func(Step) float64
 }
 
 func (c Curve) panel(unit string, lines ...series) (*plot.Plot, error) {
 	p := plot.New()
 	p.X.Label.Text, p.Y.Label.Text = "calls offered a second", unit
-	p.Legend.Top, p.Legend.Left, p.Legend.XOffs = true, true, 8
+	p.Legend.Top, p.Legend.Left, p.Legend.XOffs, p.Legend.Padding = true, true, 8, 3
+	var ticks plot.ConstantTicks
+	for _, step := range c.Steps {
+		ticks = append(ticks, plot.Tick{Value: step.Offered, Label: fmt.Sprintf("%.0f", step.Offered)})
+	}
+	p.X.Tick.Marker = ticks
 	for _, s := range lines {
 		var points plotter.XYs
 		for _, step := range c.Steps {
@@ -107,9 +115,9 @@ func (c Curve) panel(unit string, lines ...series) (*plot.Plot, error) {
 		if err != nil {
 			return p, err
 		}
-		line.Color, line.Width, dots.Color, dots.Shape = s.color, 2, s.color, draw.CircleGlyph{}
-		if !s.solid {
-			line.Width, line.Dashes, dots.Radius = 1, []vg.Length{4, 3}, 1.5
+		line.Color, line.Width, dots.Color, dots.Shape = s.color, s.width, s.color, draw.CircleGlyph{}
+		if s.width == dashed {
+			line.Dashes, dots.Radius = []vg.Length{4, 3}, 1.5
 		}
 		p.Add(line, dots)
 		p.Legend.Add(s.name, line)

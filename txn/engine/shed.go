@@ -31,7 +31,7 @@ func (c *call) wait(ctx context.Context) (Conn, error) {
 	select {
 	case <-w.turn:
 	case <-patience.Done():
-		if left, why := q.abandon(w); left {
+		if left, why := q.abandon(w, ctx.Err() == nil); left {
 			return nil, c.gaveUp(ctx, why)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -218,15 +219,16 @@ func TestALongQueueThatIsServedInTimeIsLeftAlone(t *testing.T) {
 func TestANameThatHasTimedOutIsNotStarvedByAnother(t *testing.T) {
 	ours, plain := compare(t, func(s *simulation) {
 		s.closedLoop(traffic{"other", txn.Spec{Name: "other", Timeout: time.Minute}, taking(10 * ms)}, 5*poolSize, 3*time.Second)
+		var calls atomic.Int32 // one call runs out of time, and so raises the need
 		s.openLoop(traffic{"order", txn.Spec{Name: "order", Timeout: 100 * ms}, func(ctx context.Context) error {
-			if time.Since(s.start) < 500*ms {
+			if calls.Add(1) == 200 {
 				return sleep(ctx, time.Hour)
 			}
 			return sleep(ctx, ms)
-		}}, 100, 3*time.Second)
+		}}, 500, 3*time.Second)
 	})
-	assert.Greater(t, plain.ok["order"], 200)
-	assert.Greater(t, ours.ok["order"], plain.ok["order"]*9/10)
+	assert.Greater(t, plain.ok["order"], 1000)
+	assert.Greater(t, ours.ok["order"], plain.ok["order"]*99/100)
 }
 
 func TestTenThousandWaitersAreAllServed(t *testing.T) {

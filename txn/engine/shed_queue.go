@@ -103,9 +103,10 @@ func (q *queue) join(c *call) *waiter {
 	return w
 }
 
-// abandon takes w out of its lane, unless its turn has come. It gives the reason
-// for the wait, if there was more to it than a full pool.
-func (q *queue) abandon(w *waiter) (left bool, reason string) {
+// abandon takes w out of its lane, unless its turn has come, or it is still able to
+// run and a connection is free. It gives the reason for the wait, if there was more
+// to it than a full pool.
+func (q *queue) abandon(w *waiter, able bool) (left bool, reason string) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	l := w.lane
@@ -114,6 +115,9 @@ func (q *queue) abandon(w *waiter) (left bool, reason string) {
 		return false, ""
 	case l.full():
 		reason = fmt.Sprintf("units of this name hold all the connections that Spec.MaxConns allows (%d)", l.maxConns)
+	case able && q.pool.Free() > 0: // those in Pool.Acquire may have theirs already
+		q.grant(w, time.Now())
+		return false, ""
 	case w.passed:
 		reason = "units of this name were timing out after a wait, so those with more time left went first"
 	}
@@ -165,12 +169,16 @@ func (q *queue) admit() {
 		for e := next.place.Prev(); e != nil && !waiterAt(e).passed; e = e.Prev() {
 			waiterAt(e).passed = true
 		}
-		q.acquiring.Add(1)
-		next.lane.running++
-		next.lane.remove(next)
-		next.admitted = now
-		close(next.turn)
+		q.grant(next, now)
 	}
+}
+
+func (q *queue) grant(w *waiter, now time.Time) {
+	q.acquiring.Add(1)
+	w.lane.running++
+	w.lane.remove(w)
+	w.admitted = now
+	close(w.turn)
 }
 
 func waiterAt(e *list.Element) *waiter { return e.Value.(*waiter) }

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/txbound/txbound/txn"
+	"github.com/txbound/txbound/txn/engine"
 )
 
 // sleep is time.Sleep that stops with its unit.
@@ -74,6 +75,30 @@ func TestNothingIsShedWhileAConnectionIsFree(t *testing.T) {
 				require.NoError(t, r.work(impatient, ms))
 			}
 		}
+	})
+}
+
+// A slowPool takes a while to hand over a connection that it has already set aside.
+type slowPool struct{ *rig }
+
+func (p slowPool) Acquire(ctx context.Context) (engine.Conn, error) {
+	conn, err := p.rig.Acquire(ctx)
+	time.Sleep(10 * ms)
+	return conn, err
+}
+
+func TestNothingIsShedWhileOthersAreCollectingTheirConnections(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e, err := engine.New(slowPool{newRig(t, 3, txn.Config{})}, txn.Config{})
+		require.NoError(t, err)
+		var callers sync.WaitGroup
+		for range 3 {
+			callers.Go(func() {
+				assert.NoError(t, e.RunInTx(t.Context(), txn.Spec{Timeout: time.Second, MinTimeout: time.Second}, nothing))
+			})
+			synctest.Wait()
+		}
+		callers.Wait()
 	})
 }
 
