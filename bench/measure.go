@@ -166,11 +166,12 @@ func (m *match) slice(ctx context.Context, name string, job worker.Job) (s slice
 	o := &observer{site: m.site}
 	alive, ended := context.WithCancel(ctx)
 	s.tally, s.crash = p.Run(job, limit, func(e worker.Event) {
-		if e.Lock != nil {
+		switch {
+		case e.Lock != nil:
 			o.compete(ctx, *e.Lock)
-		} else if job.Stall != "" {
+		case job.Stall != "":
 			o.setOff(alive, p, job, samples)
-		} else if job.Freeze > 0 {
+		case job.Freeze > 0:
 			o.freeze(ctx, job.Budget/4, job.Freeze)
 		}
 	})

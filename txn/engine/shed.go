@@ -84,8 +84,10 @@ func (c *call) vacate(committed bool) {
 }
 
 const (
-	needMargin = 1.25  // what is asked for, over what was last seen to be needed
-	needProof  = 8     // this many quick commits in a row lower the need
+	needMargin = 1.25  // what is asked for, over what was seen to be needed
+	needStep   = 1.05  // how far one timeout may raise the need beyond that
+	leastNeed  = 0.01  // where those steps start if nothing has committed
+	needWindow = 8     // commits are judged this many at a time
 	freshShare = 0.875 // a unit that timed out with more than this cannot blame the queue
 )
 
@@ -98,22 +100,23 @@ const (
 type need struct {
 	share float64
 
-	// The present run of commits for which share was more than enough.
-	commits int
-	slowest float64
+	commits           int     // in the present window
+	slowest, previous float64 // the most that a commit took, in this window and the last
 }
 
-// timedOut notes a unit that began with this share of its budget, and ran out.
+// timedOut notes a unit that began with this share of its budget, and ran out. That
+// unit may be one that no wait could have saved, so the need goes only a step past
+// what those that commit have taken.
 func (n *need) timedOut(had float64) {
 	if had <= freshShare {
-		n.share = max(n.share, had*needMargin)
+		known := max(n.share, n.slowest*needMargin, n.previous*needMargin, leastNeed)
+		n.share = max(n.share, min(had*needMargin, known*needStep))
 	}
 }
 
 // committed notes a unit that took this share of its budget.
 func (n *need) committed(took float64) {
-	n.commits, n.slowest = n.commits+1, max(n.slowest, took)
-	if enough := n.slowest * needMargin; enough >= n.share || n.commits == needProof {
-		*n = need{share: min(n.share, enough)}
+	if n.commits, n.slowest = n.commits+1, max(n.slowest, took); n.commits == needWindow {
+		*n = need{share: min(n.share, n.slowest*needMargin), previous: n.slowest}
 	}
 }

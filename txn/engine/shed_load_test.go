@@ -145,6 +145,18 @@ func TestOverloadKeepsGoodputNearCapacity(t *testing.T) {
 	}
 }
 
+// The queue is full of units that cannot finish, and no commit says how long they need.
+func TestOverloadThatBeginsWithAStallDoesNotCollapse(t *testing.T) {
+	ours, plain := compare(t, func(s *simulation) {
+		s.openLoop(traffic{"all", txn.Spec{Name: "order", Timeout: 100 * ms}, func(ctx context.Context) error {
+			return sleep(ctx, max(time.Until(s.start.Add(200*ms)), 0)+40*ms)
+		}}, 2000, 2200*ms)
+	})
+	const capacity = 800 // in the 2 s that follow
+	assert.Greater(t, ours.ok["all"], capacity*85/100)
+	assert.Less(t, plain.ok["all"], capacity/10)
+}
+
 func TestOverloadOfOneNameSparesAnother(t *testing.T) {
 	ours, plain := compare(t, func(s *simulation) {
 		s.openLoop(hotRow(true), 666, 3*time.Second)
@@ -184,7 +196,7 @@ func TestALongerStallLeavesNoTrace(t *testing.T) {
 			t.Run(stall.String()+" "+name, func(t *testing.T) {
 				ours, plain := compare(t, load)
 				assert.Positive(t, plain.failed["all"])
-				assert.LessOrEqual(t, ours.failed["all"], plain.failed["all"]+4*poolSize)
+				assert.LessOrEqual(t, ours.failed["all"], plain.failed["all"]+3*poolSize)
 			})
 		}
 	}
@@ -216,18 +228,40 @@ func TestALongQueueThatIsServedInTimeIsLeftAlone(t *testing.T) {
 	assert.Zero(t, ours.failed["all"])
 }
 
-func TestANameThatHasTimedOutIsNotStarvedByAnother(t *testing.T) {
+// behindOthers offers work under one name while another keeps everyone waiting for 40 ms.
+func (s *simulation) behindOthers(took func(call int32) time.Duration) {
+	s.closedLoop(traffic{"other", txn.Spec{Name: "other", Timeout: time.Minute}, taking(10 * ms)}, 5*poolSize, 3*time.Second)
+	var calls atomic.Int32
+	s.openLoop(traffic{"order", txn.Spec{Name: "order", Timeout: 100 * ms}, func(ctx context.Context) error {
+		return sleep(ctx, took(calls.Add(1)))
+	}}, 500, 3*time.Second)
+}
+
+func TestUnitsThatHangInALongQueueFailAlone(t *testing.T) {
 	ours, plain := compare(t, func(s *simulation) {
-		s.closedLoop(traffic{"other", txn.Spec{Name: "other", Timeout: time.Minute}, taking(10 * ms)}, 5*poolSize, 3*time.Second)
-		var calls atomic.Int32 // one call runs out of time, and so raises the need
-		s.openLoop(traffic{"order", txn.Spec{Name: "order", Timeout: 100 * ms}, func(ctx context.Context) error {
-			if calls.Add(1) == 200 {
-				return sleep(ctx, time.Hour)
+		s.behindOthers(func(call int32) time.Duration {
+			if call%10 == 0 {
+				return time.Hour
 			}
-			return sleep(ctx, ms)
-		}}, 500, 3*time.Second)
+			return ms
+		})
 	})
 	assert.Greater(t, plain.ok["order"], 1000)
+	assert.Equal(t, plain.failed, ours.failed)
+}
+
+func TestANameThatHasTimedOutIsNotStarvedByAnother(t *testing.T) {
+	ours, plain := compare(t, func(s *simulation) {
+		s.behindOthers(func(call int32) time.Duration {
+			switch call {
+			case 200:
+				return time.Hour
+			case 201: // It commits just before that one times out, so the need goes high.
+				return 53 * ms
+			}
+			return ms
+		})
+	})
 	assert.Greater(t, ours.ok["order"], plain.ok["order"]*99/100)
 }
 
