@@ -18,8 +18,8 @@ import (
 	"github.com/txbound/txbound/txn/engine"
 )
 
-// A DB runs units on a pool. It is safe for concurrent use; each unit runs one
-// statement at a time.
+// A DB runs units on a pool. It is safe for concurrent use; the statements of
+// one unit take turns.
 //
 // Its query methods return [txn.ErrNoUnit] for a context with no unit. Any
 // error from the driver or the server fails the unit.
@@ -118,8 +118,9 @@ func (db *DB) ExecContext(ctx context.Context, query string, args ...any) (sql.R
 	return db.guard.ExecContext(ctx, query, args...)
 }
 
-// QueryContext is [sql.DB.QueryContext] in the unit that ctx carries. Until the
-// rows are read or closed, another statement is [txn.ErrBusy].
+// QueryContext is [sql.DB.QueryContext] in the unit that ctx carries. If the unit
+// sends another statement before they are read, the rest of the rows are held in
+// memory, up to [txn.MaxBufferedBytes].
 func (db *DB) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
 	return db.guard.QueryContext(ctx, query, args...)
 }

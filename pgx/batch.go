@@ -13,8 +13,7 @@ import (
 )
 
 // SendBatch is [pgx.Conn.SendBatch] in the unit that ctx carries. The batch is
-// one statement: it is stopped as a whole at the deadline, and until it is
-// closed any other is [txn.ErrBusy].
+// one statement: it is stopped as a whole at the deadline.
 func (db *DB) SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults {
 	r := &batch{BatchResults: failedBatch}
 	r.st, r.err = db.engine.Do(ctx, "a batch", func(st *engine.Statement) error {
@@ -66,27 +65,36 @@ type batch struct {
 	read             atomic.Int64          // results taken so far
 	refusal          atomic.Pointer[error] // the error of a callback, which Close keeps returning
 
-	// Guarded by the statement's lock.
+	// Guarded by the statement's lock, until that has ended.
 	inner pgx.BatchResults
 	last  *cursor
+	taken int         // how many results inner has given
+	held  []*heldRows // the rest of them, if the batch has made way for another statement
 }
 
-// next calls take for the next result, having closed the one before.
-func (b *batch) next(take func() error) error {
+// next takes the next result, having closed the one before. It calls live for one
+// that comes from the connection, and otherwise returns it.
+func (b *batch) next(live func() error) (*heldRows, error) {
 	b.read.Add(1)
 	if b.st == nil {
-		return b.err
+		return nil, b.err
 	}
 	open, err := b.st.Read(func() (bool, error) {
 		if err := b.closeLast(); err != nil {
 			return false, err
 		}
-		return true, take()
+		b.taken++
+		return true, live()
 	})
-	if !open && err == nil {
-		return errors.New("batch already closed")
+	switch {
+	case open || err != nil:
+		return nil, err
+	case len(b.held) == 0:
+		return nil, errors.New("batch already closed")
 	}
-	return err
+	held := b.held[0]
+	b.held = b.held[1:]
+	return held, nil
 }
 
 func (b *batch) closeLast() error {
@@ -97,24 +105,31 @@ func (b *batch) closeLast() error {
 	return last.Close()
 }
 
-func (b *batch) Exec() (tag pgconn.CommandTag, err error) {
-	err = b.next(func() (err error) {
+func (b *batch) Exec() (tag pgconn.CommandTag, _ error) {
+	held, err := b.next(func() (err error) {
 		tag, err = b.inner.Exec()
 		return err
 	})
+	if held != nil {
+		tag = held.tag
+	}
 	return tag, err
 }
 
 // open makes c the cursor of the next result, and then calls opened.
 func (b *batch) open(c *cursor, opened func()) {
 	c.inBatch = true
-	c.err = b.next(func() (err error) {
+	held, err := b.next(func() (err error) {
 		if c.inner, err = b.inner.Query(); err == nil {
 			c.st, b.last = b.st, c
 			opened()
 		}
 		return err
 	})
+	if c.err = err; held != nil {
+		c.st, c.inner, c.state = b.st, held, cursorHeld
+		opened()
+	}
 }
 
 func (b *batch) Query() (pgx.Rows, error) {
@@ -150,7 +165,9 @@ func (b *batch) Close() error {
 	if failed != nil {
 		b.refusal.Store(&failed)
 		if !errors.Is(failed, pgx.ErrNoRows) {
-			_, _ = b.st.Read(func() (bool, error) { return false, errCallback })
+			if _, err := b.st.Read(func() (bool, error) { return false, errCallback }); err == nil {
+				b.st.Fail(errCallback) // its results were held
+			}
 		}
 	}
 	err := b.st.Close()
@@ -168,3 +185,24 @@ func (*batch) Tx() pgx.Tx { return nil }
 type batchCloser batch
 
 func (c *batchCloser) Close() error { return cmp.Or((*batch)(c).closeLast(), c.inner.Close()) }
+
+// Buffer implements engine.Bufferer.
+func (c *batchCloser) Buffer(limit int) error {
+	if c.last != nil {
+		if err := c.last.hold(&limit); err != nil {
+			return err
+		}
+	}
+	for ; c.taken < len(c.queries); c.taken++ {
+		live, err := c.inner.Query()
+		if err != nil {
+			return err
+		}
+		held, err := hold(live, &limit)
+		if err != nil {
+			return err
+		}
+		c.held = append(c.held, held)
+	}
+	return nil
+}

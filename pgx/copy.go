@@ -3,8 +3,10 @@ package pgxtx
 import (
 	"context"
 	"errors"
+	"io"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/txbound/txbound/txn/engine"
 )
@@ -29,6 +31,45 @@ func (db *DB) CopyFrom(ctx context.Context, table pgx.Identifier, columns []stri
 		return 0, err
 	}
 	return n, nil
+}
+
+// CopyTo is [pgconn.PgConn.CopyTo] in the unit that ctx carries. If the unit is
+// stopped while w is blocked, its locks are freed by closing the connection. An
+// error from w costs the connection too, as it does in pgx.
+func (db *DB) CopyTo(ctx context.Context, w io.Writer, sql string) (pgconn.CommandTag, error) {
+	var tag pgconn.CommandTag
+	_, err := db.engine.Do(ctx, sql, func(st *engine.Statement) error {
+		if w == nil {
+			return errors.New("pgxtx: the writer is nil")
+		}
+		c, err := connFor(st, sql)
+		if err == nil {
+			tag, err = c.pg.CopyTo(st.Context(), copyTarget{st, w}, sql)
+		}
+		return err
+	})
+	if err != nil {
+		return pgconn.CommandTag{}, err
+	}
+	return tag, nil
+}
+
+// A copyTarget drops what arrives once its statement has been stopped.
+type copyTarget struct {
+	st *engine.Statement
+	w  io.Writer
+}
+
+func (t copyTarget) Write(p []byte) (int, error) {
+	if t.st.Interrupted() != nil {
+		return len(p), nil
+	}
+	t.st.InUserCode(true)
+	n, err := t.w.Write(p)
+	if t.st.InUserCode(false); err != nil {
+		t.st.Fail(err) // first, or the connection that pgx now closes would get the blame
+	}
+	return n, err
 }
 
 // A copySource ends a copy when its statement is stopped. pgx calls it on a

@@ -21,8 +21,8 @@ import (
 	"github.com/txbound/txbound/txn/engine"
 )
 
-// A DB runs units on a pool. It is safe for concurrent use; each unit runs one
-// statement at a time.
+// A DB runs units on a pool. It is safe for concurrent use; the statements of
+// one unit take turns.
 //
 // Its query methods return [txn.ErrNoUnit] for a context with no unit. Any
 // error of theirs but "no rows" fails the unit.
@@ -176,8 +176,9 @@ func (db *DB) Exec(ctx context.Context, sql string, args ...any) (pgconn.Command
 	return tag, nil
 }
 
-// Query is [pgx.Conn.Query] in the unit that ctx carries. Until the rows are
-// read or closed, another statement is [txn.ErrBusy].
+// Query is [pgx.Conn.Query] in the unit that ctx carries. If the unit sends
+// another statement before they are read, the rest of the rows are held in memory,
+// up to [txn.MaxBufferedBytes].
 func (db *DB) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
 	r := &rows{Rows: failedRows}
 	r.st, r.err = db.engine.Do(ctx, sql, func(st *engine.Statement) error {

@@ -26,8 +26,17 @@ type cursor struct {
 
 	// In a batch the statement outlives each of its results.
 	inBatch bool
-	closed  bool
+	state   cursorState // guarded by the statement's lock, until that has ended
 }
+
+type cursorState uint8
+
+const (
+	cursorLive      cursorState = iota
+	cursorHeld                  // inner is heldRows
+	cursorAbandoned             // closed by the reader, with rows left for the engine to skip or cancel
+	cursorClosed
+)
 
 // query sends a query for its rows to be read through c.
 func (c *cursor) query(st *engine.Statement, sql string, args []any) error {
@@ -42,11 +51,28 @@ func (c *cursor) query(st *engine.Statement, sql string, args []any) error {
 	return nil
 }
 
-// Close closes the rows for the engine, which holds the statement.
+// Close closes the live rows for the engine, which holds the statement.
 func (c *cursor) Close() error {
+	if c.state == cursorHeld {
+		return nil
+	}
 	c.inner.Close()
-	c.closed = true
+	c.state = cursorClosed
 	return c.inner.Err()
+}
+
+// Buffer implements engine.Bufferer.
+func (c *cursor) Buffer(limit int) error { return c.hold(&limit) }
+
+func (c *cursor) hold(room *int) error {
+	if c.state != cursorLive {
+		return nil
+	}
+	held, err := hold(c.inner, room)
+	if err == nil {
+		c.inner, c.state = held, cursorHeld
+	}
+	return err
 }
 
 // read calls step if the rows are open, and closes them if it returns false. It
@@ -55,13 +81,25 @@ func (c *cursor) read(step func() bool) (open bool, err error) {
 	if c.st == nil {
 		return false, c.err
 	}
-	_, err = c.st.Read(func() (bool, error) {
-		if open = !c.closed && step(); open || c.closed {
+	live, err := c.st.Read(func() (bool, error) {
+		if c.state != cursorLive {
+			return true, nil
+		}
+		if open = step(); open {
 			return true, nil
 		}
 		return c.inBatch, c.Close()
 	})
-	return open, err
+	if live || err != nil || c.state == cursorAbandoned {
+		return open, err
+	}
+	if c.state == cursorHeld && !step() {
+		c.inner.Close()
+		if c.state, c.err = cursorClosed, c.inner.Err(); c.err != nil {
+			c.st.Fail(c.err)
+		}
+	}
+	return c.state == cursorHeld, c.err
 }
 
 // scan scans the current row, and reports whether that worked: an error is also
@@ -133,7 +171,15 @@ func (r *rows) describe() {
 
 func (r *rows) FieldDescriptions() []pgconn.FieldDescription { return r.fields }
 
-func (r *rows) Close() { _, _ = r.read(func() bool { return false }) }
+func (r *rows) Close() {
+	if r.st != nil && !r.inBatch {
+		_ = r.st.Skip(func() (bool, error) {
+			r.state = cursorAbandoned
+			return r.inner.Next(), nil
+		})
+	}
+	_, _ = r.read(func() bool { return false })
+}
 
 func (r *rows) Err() error {
 	_, err := r.read(func() bool { return true })
@@ -183,14 +229,23 @@ func (r *rows) RawValues() (values [][]byte) {
 	return values
 }
 
-func (r *rows) CommandTag() pgconn.CommandTag {
-	if open, _ := r.read(func() bool { return true }); open || r.inner == nil {
-		return pgconn.CommandTag{}
+func (r *rows) CommandTag() (tag pgconn.CommandTag) {
+	if r.st == nil {
+		return tag
 	}
-	return r.inner.CommandTag()
+	ask := func() (bool, error) {
+		if r.state == cursorClosed {
+			tag = r.inner.CommandTag()
+		}
+		return true, nil
+	}
+	if live, _ := r.st.Read(ask); !live {
+		_, _ = ask()
+	}
+	return tag
 }
 
-// Conn is nil once the rows are closed, since the connection may have moved on.
+// Conn is nil once the rows are closed or held in memory, since the connection may have moved on.
 func (r *rows) Conn() (conn *pgx.Conn) {
 	_, _ = r.read(func() bool {
 		conn = r.inner.Conn()
@@ -200,8 +255,9 @@ func (r *rows) Conn() (conn *pgx.Conn) {
 }
 
 func (r *rows) TypeMap() *pgtype.Map {
-	if conn := r.Conn(); conn != nil {
-		return conn.TypeMap()
+	var types *pgtype.Map
+	if open, _ := r.read(func() bool { types = r.inner.TypeMap(); return true }); open {
+		return types
 	}
 	return pgtype.NewMap()
 }

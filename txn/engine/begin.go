@@ -13,8 +13,8 @@ import (
 // Begin starts a unit with no callback. Inside another unit it is a savepoint.
 // Outside one it needs [Engine.Autocommit].
 //
-// Only spec's Isolation and ReadOnly are used. Exactly one call of Commit or
-// Rollback must follow.
+// Only spec's Isolation and ReadOnly are used. Exactly one call of Commit,
+// Abort or Rollback must follow.
 func (e *Engine) Begin(ctx context.Context, spec txn.Spec) (*Unit, error) {
 	return e.begin(ctx, spec, manualUnit)
 }
@@ -58,12 +58,15 @@ func (e *Engine) begin(ctx context.Context, spec txn.Spec, kind kind) (*Unit, er
 // Commit ends a unit from [Engine.Begin] as a callback does by returning nil.
 func (u *Unit) Commit() error { return u.run(func(context.Context) error { return nil }) }
 
+// Abort ends a unit from [Engine.Begin] as a callback does by returning err.
+func (u *Unit) Abort(err error) error { return u.end(err) }
+
 var errRolledBack = errors.New("rolled back on request")
 
 // Rollback undoes a unit from [Engine.Begin]. It fails only with
 // [txn.ErrPartialCommit].
 func (u *Unit) Rollback() error {
-	if err := u.end(errRolledBack); errors.Is(err, txn.ErrPartialCommit) {
+	if err := u.Abort(errRolledBack); errors.Is(err, txn.ErrPartialCommit) {
 		return err
 	}
 	return nil

@@ -113,8 +113,8 @@ func (st *Statement) buffer() error {
 	return busy("another statement has results open that cannot be put aside; close them first")
 }
 
-// Fail fails the unit of a statement that has ended, if it is still running. It is
-// for an error in decoding a row that was buffered.
+// Fail fails the statement's unit, if that is still running, for an error that is
+// not the connection's, such as one in decoding a row that was buffered.
 func (st *Statement) Fail(err error) {
 	u := st.unit
 	u.attempt.mu.Lock()
