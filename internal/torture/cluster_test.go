@@ -39,9 +39,7 @@ func TestClusters(t *testing.T) {
 }
 
 func (s clusterSite) torture() {
-	if s.cluster.Topology == testsupport.GroupReplication {
-		s.excused = s.isSerializableInASwitchover
-	}
+	s.excused = s.isTheClustersDoing
 	s.startWorkers()
 	s.awaitRecovery()
 	faults := []fault{{name: "commit reply cut", strike: func() { s.onCommit(testsupport.CutReply) }}}
@@ -61,14 +59,21 @@ func (s clusterSite) torture() {
 	s.checkStored()
 }
 
-// isSerializableInASwitchover excuses the class of one error. While its primary
-// moves, a group refuses serializable writes with the error that it gives for a
-// table with no primary key, so the adapter cannot call it ErrUnavailable.
-func (s clusterSite) isSerializableInASwitchover(p plan, rec record, v violation) bool {
+// isTheClustersDoing excuses two answers that look like faults of the library.
+// What such a unit stored is checked as for any other.
+func (s clusterSite) isTheClustersDoing(p plan, rec record, v violation) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return v.Check == wrongError && s.fault == "switchover" && rec.Answer == failed &&
-		p.steps[0].spec.Isolation == sql.LevelSerializable && strings.Contains(rec.Err, "Error 3098")
+	switch {
+	case s.fault == "writers on two nodes" && v.Check == strayCancel:
+		// Galera interrupts the statement of a transaction that has lost to another node's.
+		return strings.Contains(v.Detail, "Error 1213")
+	case s.fault == "switchover" && v.Check == wrongError:
+		// While its primary moves, a group refuses serializable writes with the error that it
+		// gives for a table with no primary key, so the adapter cannot call it ErrUnavailable.
+		return rec.Answer == failed && p.steps[0].spec.Isolation == sql.LevelSerializable && strings.Contains(rec.Err, "Error 3098")
+	}
+	return false
 }
 
 func (s clusterSite) switchOver() (time.Time, error) { return s.cluster.SwitchOver(s.t.Context()) }
