@@ -124,7 +124,13 @@ func (s clusterSite) writeOnTwoNodes() {
 		r.proxy.Retarget(addr)
 		r.proxy.Cut()
 	}
-	lead(s.cluster.Nodes()[1].Addr())
+	second, err := s.cluster.Nodes()[1].OpenDatabase(s.t.Context(), "mysql")
+	require.NoError(s.t, err)
+	// It may still be creating the bank's tables, and this read waits until it has caught up.
+	second.Int(s.t, "SET STATEMENT wsrep_sync_wait = 1 FOR SELECT count(*) FROM db")
+	require.NoError(s.t, second.Close())
+
+	lead(second.Addr())
 	defer lead(s.db.Addr())
 	s.provoke.Store(new(plan.provokeConflicts))
 	defer s.provoke.Store(nil)
