@@ -91,7 +91,7 @@ func (s *session) setUp(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.lastUsed = time.Now()
+	s.id, s.lastUsed = integer(vars["pseudo_thread_id"]), time.Now()
 	if err := checkServer(vars); err != nil {
 		return fmt.Errorf("%w: %w", txn.ErrConfig, err)
 	}
@@ -118,11 +118,7 @@ func (s *session) markForKill(ctx context.Context) error {
 		s.target.lock = lock
 		return err
 	}
-	id, err := s.readPairs(ctx, "SELECT 'id', CAST(CONNECTION_ID() AS CHAR)")
-	if err != nil {
-		return err
-	}
-	s.target.id = integer(id["id"])
+	s.target.id = s.id
 	s.target.serverStart, err = s.serverStart(ctx)
 	return err
 }

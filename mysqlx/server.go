@@ -21,7 +21,7 @@ const variablesSQL = `SHOW SESSION VARIABLES WHERE Variable_name IN ('version', 
 'autocommit', 'completion_type', 'transaction_isolation', 'tx_isolation', 'innodb_lock_wait_timeout', 'lock_wait_timeout',
 'wait_timeout', 'net_write_timeout', 'max_execution_time', 'max_statement_time', 'idle_transaction_timeout',
 'idle_write_transaction_timeout', 'idle_readonly_transaction_timeout', 'read_only', 'innodb_read_only', 'transaction_read_only',
-'tx_read_only', 'wsrep_on', 'group_replication_group_name', ` + nodeVariables + `)`
+'tx_read_only', 'wsrep_on', 'group_replication_group_name', 'pseudo_thread_id', ` + nodeVariables + `)`
 
 func isMariaDB(vars map[string]string) bool { return strings.Contains(vars["version"], "MariaDB") }
 

@@ -14,6 +14,7 @@ import (
 type session struct {
 	driverConn
 	pool   *pool
+	id     int64  // its CONNECTION_ID()
 	target target // how KILL finds it
 
 	life context.Context // the driver closes the connection when this ends
