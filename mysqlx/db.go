@@ -52,17 +52,17 @@ func New(c driver.Connector, cfg txn.Config, options ...Option) (*DB, error) {
 	}
 	p := &pool{sleepers: sleepGate{turn: make(chan struct{}, 1)}}
 	db := &DB{pool: p}
-	if db.engine, err = engine.New(p, cfg); err != nil {
-		return nil, err
-	}
-	p.db, p.sql = db, sql.OpenDB(connector{c, p})
+	p.db, p.sql, p.side = db, sql.OpenDB(connector{c, p}), openSide(c)
 	p.life, p.end = context.WithCancel(context.Background())
 	p.sql.SetMaxOpenConns(s.poolSize)
 	p.sql.SetMaxIdleConns(s.poolSize)
 	if s.kill != nil {
 		p.killer = newKiller(s.kill, p.sql)
 	}
-	db.guard = sqlguard.New(db.engine, sqlguard.Driver{Ping: p.sql.PingContext})
+	if db.engine, err = engine.New(p, cfg); err != nil {
+		return nil, errors.Join(err, p.close())
+	}
+	db.guard = sqlguard.New(db.engine, sqlguard.Driver{Ping: db.Ping})
 	return db, nil
 }
 

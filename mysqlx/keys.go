@@ -2,11 +2,14 @@ package mysqlx
 
 import (
 	"context"
+	"database/sql"
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
+	"github.com/txbound/txbound/txn"
 	"github.com/txbound/txbound/txn/engine"
 )
 
@@ -68,8 +71,15 @@ func (p *pool) Claim(ctx context.Context, r *engine.Record) (*engine.Record, err
 		}
 	}
 	table, name, key := keyTable(r.Schema), hex.EncodeToString(r.Name), hex.EncodeToString(r.Key)
-	// An insert counts as one row and an update as two.
-	if n, err := p.execKeys(ctx, "INSERT INTO "+table+claimColumns, name, key, hex.EncodeToString(r.Token)); err != nil || n == 1 {
+	claiming, done := ctx, func() {}
+	if r.NoWait {
+		claiming, done = p.untilBusy(ctx, r)
+	}
+	n, err := p.execKeys(claiming, "INSERT INTO "+table+claimColumns, name, key, hex.EncodeToString(r.Token))
+	if done(); errors.Is(context.Cause(claiming), txn.ErrKeyBusy) {
+		return nil, txn.ErrKeyBusy
+	}
+	if err != nil || n == 1 { // an insert counts as one row and an update as two
 		return nil, err
 	}
 	held := &engine.Record{Schema: r.Schema, Name: r.Name, Key: r.Key}
@@ -77,6 +87,36 @@ func (p *pool) Claim(ctx context.Context, r *engine.Record) (*engine.Record, err
 		return nil, err
 	}
 	return held, nil
+}
+
+// untilBusy returns a context that ends with txn.ErrKeyBusy if r's key proves to be
+// held by a call that is still running. It looks from another connection: MySQL's
+// shortest lock wait is a second, and a read with NOWAIT would lock the gap around a
+// new key until the unit ends.
+func (p *pool) untilBusy(ctx context.Context, r *engine.Record) (_ context.Context, done func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	query := fmt.Sprintf("SELECT 1 FROM %s WHERE name = X'%x' AND idempotency_key = X'%x' AND token <> X'%x' AND LENGTH(result) = 0",
+		keyTable(r.Schema), r.Name, r.Key, r.Token)
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		for pause := 5 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(pause):
+			}
+			if tx, err := p.side.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadUncommitted}); err == nil {
+				found := tx.QueryRowContext(ctx, query).Scan(new(int)) == nil
+				if _ = tx.Rollback(); found {
+					cancel(txn.ErrKeyBusy)
+				}
+			}
+		}
+	})
+	return ctx, func() {
+		cancel(nil)
+		watching.Wait()
+	}
 }
 
 // Unclaim commits only on a cluster. There a row lock does not reach the other

@@ -3,6 +3,7 @@ package mysqlx
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"math"
 	"sync"
@@ -16,6 +17,7 @@ import (
 // A pool implements engine.Pool.
 type pool struct {
 	sql      *sql.DB
+	side     *sql.DB // see openSide
 	killer   *killer // nil with WithoutKill
 	sleepers sleepGate
 	db       *DB // runs the statements on the key table
@@ -121,5 +123,5 @@ func (p *pool) close() error {
 	if p.killer != nil {
 		p.killer.close()
 	}
-	return p.sql.Close()
+	return errors.Join(p.side.Close(), p.sql.Close())
 }

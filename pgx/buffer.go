@@ -45,45 +45,20 @@ func hold(live pgx.Rows, room *int) (*heldRows, error) {
 	return h, live.Err()
 }
 
-// privateTypes copies a connection's types, which are not safe for concurrent use.
+// privateTypes copies the types of fields from a connection's, which are not safe
+// for concurrent use.
 func privateTypes(shared *pgtype.Map, fields []pgconn.FieldDescription) *pgtype.Map {
 	if shared == nil {
 		return pgtype.NewMap()
 	}
-	types := shared.Copy()
+	types := pgtype.NewMap()
 	types.TryWrapScanPlanFuncs = shared.TryWrapScanPlanFuncs
 	for _, field := range fields {
 		if t, ok := shared.TypeForOID(field.DataTypeOID); ok {
-			if own := privateType(t); own != t {
-				types.RegisterType(own)
-			}
+			register(types, t)
 		}
 	}
 	return types
-}
-
-// privateType returns t itself, unless it has an enum in it: that codec keeps a cache.
-func privateType(t *pgtype.Type) *pgtype.Type {
-	own := *t
-	switch codec := t.Codec.(type) {
-	case *pgtype.EnumCodec:
-		own.Codec = new(pgtype.EnumCodec)
-	case *pgtype.ArrayCodec:
-		array := *codec
-		if array.ElementType = privateType(codec.ElementType); array.ElementType == codec.ElementType {
-			return t
-		}
-		own.Codec = &array
-	case *pgtype.CompositeCodec:
-		fields := slices.Clone(codec.Fields)
-		for i := range fields {
-			fields[i].Type = privateType(fields[i].Type)
-		}
-		own.Codec = &pgtype.CompositeCodec{Fields: fields}
-	default:
-		return t
-	}
-	return &own
 }
 
 func (h *heldRows) Next() bool {

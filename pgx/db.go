@@ -71,6 +71,9 @@ func OpenConfig(ctx context.Context, poolConfig *pgxpool.Config, cfg txn.Config)
 		}
 	}
 	if err != nil {
+		if db != nil {
+			db.Close()
+		}
 		pool.Close()
 		return nil, err
 	}
@@ -104,7 +107,11 @@ func New(p *pgxpool.Pool, cfg txn.Config) (*DB, error) {
 	if db.engine, err = engine.New(db.lender, cfg); err != nil {
 		return nil, err
 	}
-	db.guard = sqlguard.New(db.engine, sqlguard.Driver{Ping: p.Ping, Snapshot: sql.LevelRepeatableRead, FreshBytes: true})
+	if cfg.Explain {
+		db.lender.side.warm = true
+		_, _ = db.lender.side.open() // a failure only costs the detail
+	}
+	db.guard = sqlguard.New(db.engine, sqlguard.Driver{Ping: db.Ping, Snapshot: sql.LevelRepeatableRead, FreshBytes: true})
 	return db, nil
 }
 
@@ -150,6 +157,7 @@ func (db *DB) Pool() *pgxpool.Pool { return db.pool }
 func (db *DB) Shutdown(ctx context.Context) error {
 	err := db.engine.Shutdown(ctx)
 	db.guard.Close()
+	db.lender.side.close()
 	db.pool.Close()
 	return err
 }

@@ -25,6 +25,7 @@ const (
 	serializationFailure     = "40001"
 	deadlockDetected         = "40P01"
 	undefinedTable           = "42P01"
+	lockNotAvailable         = "55P03"
 	queryCanceled            = "57014"
 	adminShutdown            = "57P01"
 )

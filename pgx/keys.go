@@ -73,6 +73,26 @@ ORDER BY created_at LIMIT $2 FOR UPDATE SKIP LOCKED))`
 )
 
 func (k keys) Claim(ctx context.Context, r *engine.Record) (*engine.Record, error) {
+	if !r.NoWait {
+		return k.claim(ctx, r)
+	}
+	// The wait that is allowed covers the server's brief locks, as on a growing table.
+	const hurrySQL = "SELECT pg_catalog.current_setting('lock_timeout'), pg_catalog.set_config('lock_timeout', '20', true)"
+	var usual string
+	if err := k.db.QueryRow(ctx, hurrySQL).Scan(&usual, nil); err != nil {
+		return nil, err
+	}
+	held, err := k.claim(ctx, r)
+	switch {
+	case sqlState(err) == lockNotAvailable:
+		return nil, txn.ErrKeyBusy
+	case err != nil:
+		return nil, err
+	}
+	return held, k.db.Queue(ctx, "SELECT pg_catalog.set_config('lock_timeout', $1, true)", usual)
+}
+
+func (k keys) claim(ctx context.Context, r *engine.Record) (*engine.Record, error) {
 	claim, read := claimSQL, readKeySQL
 	if r.Schema != "" {
 		table := pgx.Identifier{r.Schema, "txbound_keys"}.Sanitize()

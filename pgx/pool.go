@@ -27,6 +27,7 @@ type pool struct {
 
 	traits   trait // customized, if a hook of the pool may set sessions up
 	config   *pgxpool.Config
+	side     sidePool
 	writable atomic.Bool // it has reached a server that takes writes
 
 	mu    sync.Mutex // held during a sweep
@@ -38,7 +39,7 @@ const connKey, wireKey = "txbound", "txbound.wire"
 
 func newPool(db *DB) *pool {
 	config := db.pool.Config()
-	p := &pool{keys: keys{db}, pool: db.pool, config: config, connector: stdlib.GetPoolConnector(db.pool)}
+	p := &pool{keys: keys{db}, pool: db.pool, config: config, side: sidePool{config: config}, connector: stdlib.GetPoolConnector(db.pool)}
 	//nolint:staticcheck // pools still use BeforeAcquire
 	if config.AfterConnect != nil || config.ConnConfig.AfterConnect != nil || config.PrepareConn != nil || config.BeforeAcquire != nil {
 		p.traits = customized

@@ -14,6 +14,7 @@ import (
 func explainCases() []testCase {
 	return []testCase{
 		{name: "ThreeKindsOfTimeoutCanBeToldApart", run: threeTimeouts},
+		{name: "HealthCheckDoesNotQueueBehindUnits", run: healthCheck},
 	}
 }
 
@@ -42,7 +43,9 @@ func threeTimeouts(t *testing.T, f *fixture) {
 		assert.EqualValues(t, own, e.Session)
 		require.NotNil(t, e.Blocker, e)
 		assert.EqualValues(t, session, e.Blocker.Session)
-		assert.Equal(t, holder, e.Blocker.Unit)
+		if f.Kind.IsPostgres() || f.server.Int(t, "SELECT @@performance_schema") == 1 {
+			assert.Equal(t, holder, e.Blocker.Unit)
+		}
 		assert.Positive(t, e.Blocker.Age)
 		return nil
 	}))
@@ -58,4 +61,13 @@ func threeTimeouts(t *testing.T, f *fixture) {
 	})
 	assert.Contains(t, e.Error(), `in callback of "price"`)
 	assert.Zero(t, e.InDatabase)
+}
+
+func healthCheck(t *testing.T, f *fixture) {
+	db := f.open(setup{proxy: true})
+	ctx, cancel := context.WithTimeout(t.Context(), long/2)
+	defer cancel()
+	require.NoError(t, db.write(t.Context(), ample, 1, func(context.Context) error { return db.SQL(long).PingContext(ctx) }))
+	db.proxy.Close()
+	assert.Error(t, db.SQL(long).PingContext(ctx))
 }

@@ -150,13 +150,14 @@ func onceNested(t *testing.T, f *fixture) {
 
 // InnoDB deadlocks those who wait for an insert that is rolled back.
 func onceWaitersTakeOver(t *testing.T, f *fixture) {
-	db := f.openKeyed(setup{pool: 4})
+	db := f.openKeyed(setup{})
 	var waiters errgroup.Group
 	var receipts [3]string
 	_, err := txn.Once(t.Context(), db, payment, "k", func(context.Context) (string, error) {
 		for i := range receipts {
+			elsewhere := f.open(setup{}) // in one process, only one of them would wait on the server
 			waiters.Go(func() (err error) {
-				receipts[i], err = db.payOnce(t.Context(), payment, "k", fmt.Sprint("waiter ", i))
+				receipts[i], err = elsewhere.payOnce(t.Context(), payment, "k", fmt.Sprint("waiter ", i))
 				return err
 			})
 		}

@@ -72,7 +72,8 @@ func reportFigures(t *testing.T, f *fixture) {
 	between("Open", r.Open, 2*step, end.Sub(first))
 	between("InDatabase", r.InDatabase, step, r.Open-step)
 	between("Elapsed", r.Elapsed, r.PoolWait+last.Sub(entered), end.Sub(start))
-	r.PoolWait, r.Open, r.InDatabase, r.Elapsed = 0, 0, 0, 0
+	assert.Equal(t, []time.Duration{r.PoolWait}, r.PoolWaits)
+	r.PoolWaits, r.PoolWait, r.Open, r.InDatabase, r.Elapsed = nil, 0, 0, 0, 0
 	assert.Equal(t, txn.Report{Name: spec.Name, Outcome: txn.Committed, Attempts: 1, Budget: long}, r)
 	assert.Empty(t, db.logged())
 }

@@ -63,3 +63,17 @@ func (c *call) ping(ctx context.Context, conn Conn) bool {
 		return false
 	}
 }
+
+// Ping checks that the server answers, without queueing behind units. It calls
+// pooled if a connection is free, and otherwise side, which must have its own.
+func (e *Engine) Ping(ctx context.Context, pooled, side func(context.Context) error) error {
+	if e.pool.Free() > 0 && e.work.waiting.Load() == 0 {
+		limit, cancel := context.WithTimeout(ctx, shortestPing)
+		defer cancel()
+		// A unit may have got to that connection first.
+		if err := pooled(limit); err == nil || limit.Err() == nil || ctx.Err() != nil {
+			return err
+		}
+	}
+	return side(ctx)
+}

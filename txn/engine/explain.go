@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -10,16 +11,21 @@ import (
 
 // An Explainer is a [Pool] that can serve txn.Config.Explain.
 type Explainer interface {
-	// Blockers returns who is in the way of each session that waits for a lock, by
-	// that session's [Session.Key]. It works when the pool is full, and the engine
-	// makes one call at a time.
-	Blockers(ctx context.Context) (map[string]txn.Blocker, error)
+	// LockWaits lists the sessions that are waiting for a lock. It works when the
+	// pool is full, and the engine makes one call at a time.
+	LockWaits(ctx context.Context) ([]LockWait, error)
+}
+
+// A LockWait is a session and one that is in its way, which may be waiting too.
+type LockWait struct {
+	Waiter  Session
+	Blocker txn.Blocker
 }
 
 // A Session identifies a connection's session on the server.
 type Session struct {
 	ID  int64  // as the server's activity view shows it, or 0 if that is not known
-	Key string // for [Explainer.Blockers]
+	Key string // what marks it in a [LockWait]
 }
 
 const (
@@ -28,17 +34,18 @@ const (
 	shortestLead, longestLead = 10 * time.Millisecond, 250 * time.Millisecond
 
 	lookUpLimit = time.Second
-	lookUpPause = 20 * time.Millisecond
+	// InnoDB renews its list of transactions only when nobody has read that for 100 ms.
+	lookUpPause = 120 * time.Millisecond
 )
 
 // lockWatch holds the latest list of lock waits. All units share each look-up, so
 // a storm of timeouts costs the server no more than a few a second.
 type lockWatch struct {
-	mu       sync.Mutex
-	blockers map[string]txn.Blocker
-	asked    time.Time // when the look-up that found them was sent
-	wanted   bool      // a unit has asked since the last look-up was sent
-	running  bool
+	mu      sync.Mutex
+	waits   []LockWait
+	asked   time.Time // when the look-up that found them was sent
+	wanted  bool      // a unit has asked since the last look-up was sent
+	running bool
 }
 
 // watchLocks arranges a look-up shortly before st's deadline. The caller holds mu.
@@ -81,10 +88,10 @@ func (w *lockWatch) lookUp(pool Explainer) {
 		w.mu.Unlock()
 		ctx, cancel := context.WithTimeout(context.Background(), lookUpLimit)
 		asked := time.Now()
-		blockers, _ := pool.Blockers(ctx)
+		waits, _ := pool.LockWaits(ctx)
 		cancel()
 		w.mu.Lock()
-		w.blockers, w.asked = blockers, asked
+		w.waits, w.asked = waits, asked
 		w.mu.Unlock()
 		time.Sleep(lookUpPause)
 		w.mu.Lock()
@@ -92,12 +99,20 @@ func (w *lockWatch) lookUp(pool Explainer) {
 	w.running = false
 }
 
-// blocker returns who was in a session's way, if that was seen after since. It never waits.
-func (w *lockWatch) blocker(session Session, since time.Time) *txn.Blocker {
+// explain adds to e who was in a session's way, if that was seen after since. It never waits.
+func (w *lockWatch) explain(e *txn.Error, session Session, since time.Time) {
 	w.mu.Lock()
-	defer w.mu.Unlock()
-	if b, ok := w.blockers[session.Key]; ok && w.asked.After(since) {
-		return &b
+	waits, asked := w.waits, w.asked
+	w.mu.Unlock()
+	i := slices.IndexFunc(waits, func(wait LockWait) bool { return wait.Waiter.Key == session.Key })
+	if i < 0 || !asked.After(since) {
+		return
 	}
-	return nil
+	e.Session = waits[i].Waiter.ID // behind a pooler, this is the only way to know it
+	// Those ahead of it in the queue are not to blame, so go on to one that is not waiting.
+	const longestChain = 16 // a deadlock has no end
+	for steps := 0; i >= 0 && steps < longestChain; steps++ {
+		e.Blocker = new(waits[i].Blocker)
+		i = slices.IndexFunc(waits, func(wait LockWait) bool { return wait.Waiter.ID == e.Blocker.Session })
+	}
 }

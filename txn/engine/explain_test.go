@@ -23,11 +23,14 @@ type watched struct {
 	lookUps atomic.Int32
 }
 
-func (w *watched) Blockers(ctx context.Context) (map[string]txn.Blocker, error) {
+func (w *watched) LockWaits(ctx context.Context) ([]engine.LockWait, error) {
 	w.lookUps.Add(1)
 	select {
 	case <-time.After(w.takes):
-		return map[string]txn.Blocker{"ours": {Session: 8, Unit: "export", Age: time.Minute}}, nil
+		return []engine.LockWait{
+			{Waiter: engine.Session{ID: 7, Key: "ours"}, Blocker: txn.Blocker{Session: 9, Unit: "ahead in the queue"}},
+			{Waiter: engine.Session{ID: 9}, Blocker: txn.Blocker{Session: 8, Unit: "export", Age: time.Minute}},
+		}, nil
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
@@ -77,7 +80,7 @@ func TestAStormOfTimeoutsSharesItsLookUps(t *testing.T) {
 			storm.Go(func() { assert.ErrorContains(t, w.RunInTx(t.Context(), spec, w.block), "held by session 8") })
 		}
 		storm.Wait()
-		assert.LessOrEqual(t, w.lookUps.Load(), int32(6))
+		assert.LessOrEqual(t, w.lookUps.Load(), int32(2))
 	})
 }
 

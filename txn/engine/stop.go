@@ -17,6 +17,8 @@ import (
 // reads the clock, since the server's limit can fire before the context's timer.
 func expired(ctx context.Context, deadline, now time.Time) (txn.Outcome, error) {
 	switch err := ctx.Err(); {
+	case err != nil && context.Cause(ctx) == txn.ErrKeyBusy: //nolint:errorlint // an adapter's way to end a claim that must not wait
+		return txn.RolledBack, txn.ErrKeyBusy
 	case err != nil && !errors.Is(err, context.DeadlineExceeded):
 		return txn.Canceled, both(context.Canceled, context.Cause(ctx))
 	case err != nil || !now.Before(deadline):

@@ -82,7 +82,7 @@ func (u *Unit) error(cause error) *txn.Error {
 	if st := a.stmt; st != nil {
 		inner, e.Phase, e.SQL, e.Statement = st.unit, txn.PhaseStatement, st.sql, statementName(st.sql, a.statements)
 		e.InDatabase = min(e.InDatabase+now.Sub(st.start), e.Elapsed)
-		e.Blocker = a.call.engine.locks.blocker(a.session, st.start)
+		a.call.engine.locks.explain(e, a.session, st.start)
 	}
 	e.Innermost = inner.name
 	return e
