@@ -13,14 +13,15 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/txbound/txbound/internal/sqlguard"
+	"github.com/txbound/txbound/internal/writequeue"
 	"github.com/txbound/txbound/txn/engine"
 )
 
 // Limits of [DB.Queue].
 const (
 	// A queue is sent at once when it reaches either of these.
-	MaxQueuedWrites = 1000
-	MaxQueuedBytes  = 1 << 20
+	MaxQueuedWrites = writequeue.MaxWrites
+	MaxQueuedBytes  = writequeue.MaxBytes
 
 	// MaxWriteSize bounds the SQL and arguments of one queued write, in bytes.
 	MaxWriteSize = 64 << 20
@@ -73,7 +74,7 @@ func (c *conn) enqueue(st *engine.Statement, sql string, args []any) error {
 		return err
 	}
 	if err := c.encode(st, mode, sql, args); err != nil {
-		return failedWrite(sql, err)
+		return writequeue.Failed(sql, err)
 	}
 	if _, ok := c.config.Tracer.(pgx.BatchTracer); ok {
 		if q.batch == nil {
@@ -133,7 +134,7 @@ func (c *conn) applyOptions(ctx context.Context, sql string, args []any) (string
 	}
 	rewritten, args, err := rewriter.RewriteQuery(ctx, c.pgx, sql, args)
 	if err != nil {
-		err = failedWrite(sql, err)
+		err = writequeue.Failed(sql, err)
 	}
 	return rewritten, args, mode, err
 }
@@ -205,7 +206,7 @@ func (c *conn) finishQueue(err error) error {
 		return fmt.Errorf("renewing the time limit between queued writes: %w", err)
 	default:
 		c.prepared.evict(q.writes[s].sql) // its description may be out of date
-		return failedWrite(q.writes[s].sql, err)
+		return writequeue.Failed(q.writes[s].sql, err)
 	}
 }
 
@@ -231,20 +232,4 @@ func (c *conn) traceQueue(err error) {
 		}
 	}
 	tracer.TraceBatchEnd(q.ctx, c.pgx, pgx.TraceBatchEndData{Err: batchErr})
-}
-
-type writeError struct {
-	sql string
-	err error
-}
-
-func (e *writeError) Error() string { return fmt.Sprintf("queued write %.500q: %v", e.sql, e.err) }
-func (e *writeError) Unwrap() error { return e.err }
-
-// failedWrite names a queued write in err, unless err already names an earlier one.
-func failedWrite(sql string, err error) error {
-	if errors.As(err, new(*writeError)) {
-		return err
-	}
-	return &writeError{sql, err}
 }
