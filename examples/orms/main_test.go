@@ -38,25 +38,32 @@ type database struct {
 }
 
 func openDatabase(t testing.TB, kind testsupport.Kind) *database {
-	d := &database{server: testsupport.Fresh(t, kind)}
+	server := testsupport.Fresh(t, kind)
+	d := connect(t, kind, server, server.DSN)
+
+	// Migrations go on the pool, where they have no time limit.
+	require.NoError(t, openGORM(t, d.unguarded, d.engine, gorm.Config{}).DB.AutoMigrate(&orms.Account{}))
+	return d
+}
+
+// connect opens an adapter on dsn, which leads to server.
+func connect(t testing.TB, kind testsupport.Kind, server *testsupport.Database, dsn string) *database {
+	d := &database{server: server}
 	cfg := txn.Config{Grace: 10 * time.Second}
 	if kind.IsPostgres() {
-		db, err := pgxtx.Open(t.Context(), d.server.DSN, cfg)
+		db, err := pgxtx.Open(t.Context(), dsn, cfg)
 		require.NoError(t, err)
 		t.Cleanup(db.Close)
 		d.Runner, d.engine = db, orms.PostgreSQL
 		d.guarded, d.auto, d.unguarded = db.SQL(), db.Autocommit(time.Minute).SQL(), stdlib.OpenDBFromPool(db.Pool())
 		t.Cleanup(func() { require.NoError(t, d.unguarded.Close()) })
 	} else {
-		db, err := mysqlx.Open(d.server.DSN, cfg)
+		db, err := mysqlx.Open(dsn, cfg)
 		require.NoError(t, err)
 		t.Cleanup(func() { require.NoError(t, db.Close()) })
 		d.Runner, d.engine = db, orms.MySQL
 		d.guarded, d.auto, d.unguarded = db.SQL(), db.Autocommit(time.Minute).SQL(), db.Pool()
 	}
-
-	// Migrations go on the pool: MySQL commits at each DDL statement.
-	require.NoError(t, openGORM(t, d.unguarded, d.engine, gorm.Config{}).DB.AutoMigrate(&orms.Account{}))
 	return d
 }
 

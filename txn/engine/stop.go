@@ -100,7 +100,7 @@ func (u *Unit) watch() { u.unwatch = context.AfterFunc(u.ctx, u.contextEnded) }
 // watch does the same for a statement whose context can end before its unit's.
 func (st *Statement) watch() {
 	st.unwatch = func() bool { return false }
-	if done := st.ctx.values.Done(); done != nil && done != st.unit.ctx.Done() {
+	if done := st.ctx.values.Done(); done != nil && done != st.unit.ctx.Done() && done != st.unit.caller.Done() {
 		st.unwatch = context.AfterFunc(st.ctx.values, st.contextEnded)
 	}
 }
