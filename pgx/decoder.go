@@ -3,6 +3,7 @@ package pgxtx
 import (
 	"database/sql"
 	"database/sql/driver"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -41,11 +42,10 @@ func (c *conn) Decoder() sqlguard.Decoder {
 // Takes divides destinations as stdlib does: a sql.Scanner, or a pointer to what
 // can hold a driver.Value, is for database/sql.
 func (*decoder) Takes(dest any) bool {
-	v := reflect.ValueOf(dest)
-	if v.Kind() == reflect.Invalid || v.Kind() == reflect.Pointer && v.IsNil() {
-		return false // database/sql has the error for it
+	if isNil(dest) {
+		return true // database/sql might panic
 	}
-	t := v.Type()
+	t := reflect.TypeOf(dest)
 	for range 8 { // a pointer type may point to itself
 		switch {
 		case t.Implements(reflect.TypeFor[sql.Scanner]()):
@@ -58,6 +58,11 @@ func (*decoder) Takes(dest any) bool {
 		t = t.Elem()
 	}
 	return true
+}
+
+func isNil(dest any) bool {
+	v := reflect.ValueOf(dest)
+	return !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()
 }
 
 func holdsValue(t reflect.Type) bool {
@@ -74,6 +79,11 @@ func holdsValue(t reflect.Type) bool {
 // Decode turns value back into what the server sent, and has pgx scan that. For
 // all but the simplest types, it is the server's text already.
 func (d *decoder) Decode(typeName string, value driver.Value, dest any) (err error) {
+	if dest == nil {
+		return errors.New("destination not a pointer")
+	} else if isNil(dest) {
+		return errors.New("destination pointer is nil")
+	}
 	m := d.maps.Get().(*pgtype.Map)
 	defer d.maps.Put(m)
 	var oid uint32 // with none, pgx goes by the type of dest

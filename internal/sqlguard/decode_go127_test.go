@@ -100,6 +100,14 @@ func TestRowsScanAsThoseOfPgxDo(t *testing.T) {
 	}
 }
 
+func TestANilDestinationIsAnError(t *testing.T) {
+	t.Parallel()
+	db := openWithTypes(t).Autocommit(time.Minute).SQL()
+	for _, dest := range []any{nil, (*string)(nil), (*[]int32)(nil)} {
+		assert.ErrorContains(t, db.QueryRow("SELECT ARRAY[1]").Scan(dest), "destination")
+	}
+}
+
 func TestRowsThatWereReadAheadScanWhileTheConnectionIsInUse(t *testing.T) {
 	t.Parallel()
 	db := openWithTypes(t)
