@@ -26,16 +26,19 @@ func (db *DB) SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults {
 		r.queries = b.QueuedQueries
 		bare := make([]pgx.QueuedQuery, len(r.queries))
 		r.bare.QueuedQueries = make([]*pgx.QueuedQuery, len(bare))
+		var text string
 		for i, q := range r.queries {
-			if i == 0 || q.SQL != bare[i-1].SQL {
-				if _, err := c.scan(q.SQL); err != nil {
+			if i == 0 || q.SQL != r.queries[i-1].SQL {
+				info, err := c.scan(q.SQL)
+				if err != nil {
 					return err
 				}
+				text = c.inSchemas(q.SQL, info)
 			}
 			if q.Fn != nil {
 				r.callbacksEnd = int64(i + 1)
 			}
-			bare[i].SQL, bare[i].Arguments = q.SQL, q.Arguments
+			bare[i].SQL, bare[i].Arguments = text, q.Arguments
 			r.bare.QueuedQueries[i] = &bare[i]
 		}
 		// The limit restarts for each query, so it takes a cancel to end them all.

@@ -5,6 +5,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -31,7 +32,8 @@ type conn struct {
 	prelude     prelude
 	queue       queue
 	prepared    prepared
-	decoder     *decoder // nil until it is needed
+	settings    []engine.Setting // see listSettings
+	decoder     *decoder         // nil until it is needed
 	state       txState
 	unfit       bool // it must not serve another unit
 	lastUsed    time.Time
@@ -56,8 +58,12 @@ const (
 // A transaction is the part of a conn that Begin starts afresh.
 type transaction struct {
 	tx                        engine.Tx
-	beganAt                   time.Time    // no later than the server's transaction_timestamp()
-	toRelease                 string       // a savepoint to release with the next prelude
+	beganAt                   time.Time // no later than the server's transaction_timestamp()
+	sentAt                    time.Time // when the last prelude was built
+	savepoints                savepoints
+	schemas                   string // see schemaComment
+	ending                    ending
+	verdict                   verdict      // unless the ending is commitLater
 	statements                int          // how many have been scanned
 	first                     sqlscan.Info // of the first
 	access                    sqlscan.Access
@@ -69,19 +75,40 @@ func connOf(st *engine.Statement) *conn { return st.Conn().(*conn) }
 // connFor returns st's connection, set for pgx to send sql on it.
 func connFor(st *engine.Statement, sql string) (*conn, error) {
 	c := connOf(st)
+	_, err := c.start(st, sql, false)
+	return c, err
+}
+
+// start sets c for pgx to run sql, and returns the text to give pgx. Unless mayCommit
+// is set, COMMIT takes a round trip of its own even after an autocommitted statement.
+func (c *conn) start(st *engine.Statement, sql string, mayCommit bool) (text string, _ error) {
 	info, err := c.scan(sql)
-	if err != nil {
-		return nil, err
+	if err == nil && mayCommit && c.tx.Single {
+		err = c.chooseEnding(st, sql, info)
+	}
+	if err != nil || c.ending == noTransaction {
+		return sql, err
 	}
 	if err := c.sendAhead(st.Context(), st.Deadline()); err != nil {
-		return nil, err
+		return "", err
 	}
-	if info.Plain {
-		st.Limited()
-	} else {
+	if c.ending == commitBehind {
+		c.wire.commitBehind()
+	}
+	if !info.Plain {
 		c.forgetLimits() // SET or ROLLBACK TO may change the limit
+	} else if !c.queue.long() && c.statementLimit.Fresh(st.Deadline(), c.sentAt, engine.MaxLimitAge) {
+		st.Limited()
 	}
-	return c, nil
+	return c.inSchemas(sql, info), nil
+}
+
+// inSchemas returns the text under which a statement is cached for this transaction's schemas.
+func (c *conn) inSchemas(sql string, info sqlscan.Info) string {
+	if info.Plain || info.Call {
+		return sql + c.schemas
+	}
+	return sql // it has no parameters, or is the name of a prepared statement
 }
 
 // scan refuses SQL that would end the transaction or let a read-only one write,
@@ -102,6 +129,13 @@ func (c *conn) Finish(ctx context.Context, err error) error {
 	skipped, err := c.collectPrelude(ctx, err)
 	if err != nil && c.server != nil && c.server.is(pooled) {
 		c.freeName(err)
+	}
+	if c.ending != commitLater {
+		c.verdict = c.judgeSingle(err)
+		if skipped && c.state == txNone { // so COMMIT was skipped too
+			c.verdict = verdict{true, err}
+		}
+		return err
 	}
 	// The status is that of an earlier statement unless this one was answered in full.
 	if answered := !skipped && !c.pg.IsClosed() && !c.pg.IsBusy(); answered && c.state == txOpen && c.pg.TxStatus() == idle {
@@ -139,42 +173,31 @@ func (c *conn) Flush(ctx context.Context, deadline time.Time) error {
 	return c.roundTrip(ctx)
 }
 
-func (c *conn) Savepoint(ctx context.Context, deadline time.Time, name string) error {
-	if err := c.buildPrelude(ctx, deadline, ""); err != nil {
-		return err
-	}
-	c.prelude.command("SAVEPOINT ", name)
-	return c.roundTrip(ctx)
+func (c *conn) Begin(tx engine.Tx) {
+	c.transaction = transaction{tx: tx, schemas: schemaComment(tx.Settings)}
 }
 
-// ReleaseSavepoint need only remember the latest, which takes with it any inside it.
-func (c *conn) ReleaseSavepoint(name string) { c.toRelease = name }
-
-func (c *conn) RollbackTo(ctx context.Context, name string) error {
-	c.queue.clear()
-	c.forgetLimits()
-	c.toRelease = name
-	c.prepared.closeEvicted(&c.prelude)
-	c.prelude.command("ROLLBACK TO SAVEPOINT ", name)
-	return c.roundTrip(ctx)
+// startStd is start for a statement from database/sql.
+func (c *conn) startStd(st *engine.Statement, sql string, args []driver.NamedValue) (text string, _ error) {
+	return c.start(st, sql, !slices.ContainsFunc(args, func(arg driver.NamedValue) bool { return rewrites(arg.Value) }))
 }
-
-func (c *conn) Begin(tx engine.Tx) { c.transaction = transaction{tx: tx} }
 
 // ExecStatement implements sqlguard.Conn.
 func (c *conn) ExecStatement(st *engine.Statement, sql string, _ *sqlguard.Prepared, args []driver.NamedValue) (driver.Result, error) {
-	if _, err := connFor(st, sql); err != nil {
+	text, err := c.startStd(st, sql, args)
+	if err != nil {
 		return nil, err
 	}
-	return c.std.ExecContext(st.Context(), sql, args)
+	return c.std.ExecContext(st.Context(), text, args)
 }
 
 // QueryStatement implements sqlguard.Conn.
 func (c *conn) QueryStatement(st *engine.Statement, sql string, _ *sqlguard.Prepared, args []driver.NamedValue) (driver.Rows, error) {
-	if _, err := connFor(st, sql); err != nil {
+	text, err := c.startStd(st, sql, args)
+	if err != nil {
 		return nil, err
 	}
-	return c.std.QueryContext(st.Context(), sql, args)
+	return c.std.QueryContext(st.Context(), text, args)
 }
 
 // CheckStatement implements sqlguard.Conn.

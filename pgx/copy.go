@@ -24,6 +24,9 @@ func (db *DB) CopyFrom(ctx context.Context, table pgx.Identifier, columns []stri
 		if err := c.sendAhead(st.Context(), st.Deadline()); err != nil {
 			return err
 		}
+		if table, err = c.qualify(st, table); err != nil {
+			return err
+		}
 		n, err = c.pgx.CopyFrom(st.Context(), table, columns, &copySource{st: st, source: source})
 		return err
 	})
@@ -31,6 +34,20 @@ func (db *DB) CopyFrom(ctx context.Context, table pgx.Identifier, columns []stri
 		return 0, err
 	}
 	return n, nil
+}
+
+// qualify names the schema of a table if that depends on the settings, because pgx
+// remembers the types of its columns by the table's name.
+func (c *conn) qualify(st *engine.Statement, table pgx.Identifier) (pgx.Identifier, error) {
+	if c.schemas == "" || len(table) != 1 {
+		return table, nil
+	}
+	const schemaSQL = "SELECT (pg_catalog.pg_identify_object_as_address('pg_catalog.pg_class'::pg_catalog.regclass, $1::pg_catalog.regclass, 0)).object_names[1]"
+	r := c.pg.ExecParams(st.Context(), schemaSQL, [][]byte{[]byte(table.Sanitize())}, nil, nil, nil).Read()
+	if _, err := c.collectPrelude(st.Context(), r.Err); err != nil {
+		return nil, err
+	}
+	return pgx.Identifier{string(r.Rows[0][0]), table[0]}, nil
 }
 
 // CopyTo is [pgconn.PgConn.CopyTo] in the unit that ctx carries. If the unit is

@@ -10,6 +10,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -172,9 +173,10 @@ func (db *DB) Exec(ctx context.Context, sql string, args ...any) (pgconn.Command
 		if db.holds(st, sql) {
 			return connOf(st).enqueue(st, sql, args)
 		}
-		c, err := connFor(st, sql)
+		c := connOf(st)
+		text, err := c.start(st, sql, !slices.ContainsFunc(args, rewrites))
 		if err == nil {
-			tag, err = c.pgx.Exec(st.Context(), sql, args...)
+			tag, err = c.pgx.Exec(st.Context(), text, args...)
 		}
 		return err
 	})

@@ -59,7 +59,7 @@ func TestWarmUnitTakesOneTripMoreThanItsStatements(t *testing.T) {
 		if !f.unconfigured && f.mode != pgx.QueryExecModeDescribeExec {
 			f.proxy.ResetStats()
 			require.NoError(t, f.run(long, func(ctx context.Context) error { return f.RunInTx(ctx, step, unit) }))
-			assert.Equal(t, n+2, f.proxy.Stats().RoundTrips, "a savepoint adds one")
+			assert.Equal(t, n+1, f.proxy.Stats().RoundTrips, "a savepoint adds none")
 		}
 
 		f.proxy.ResetStats()

@@ -5,8 +5,10 @@ import (
 	"database/sql"
 	"fmt"
 	"math"
-	"strconv"
+	"strings"
 	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/txbound/txbound/txn/engine"
 )
@@ -14,7 +16,7 @@ import (
 // forgetLimits follows anything that may have changed the settings.
 func (c *conn) forgetLimits() { c.statementLimit, c.lockLimit = engine.Stamp{}, engine.Stamp{} }
 
-// buildPrelude fills the prelude with what must go first: BEGIN or RELEASE,
+// buildPrelude fills the prelude with what must go first: BEGIN, savepoints,
 // the queued writes and, unless it is "", the setting that must hold for what
 // comes next.
 func (c *conn) buildPrelude(ctx context.Context, deadline time.Time, setting string) error {
@@ -27,38 +29,60 @@ func (c *conn) buildPrelude(ctx context.Context, deadline time.Time, setting str
 			return err
 		}
 	}
-	now := time.Now()
-	if queued {
-		c.prepared.closeEvicted(&c.prelude)
+	if c.savepoints.missed {
+		return errMissedSavepoint
 	}
 	if c.state != txOpen {
-		c.addBegin(deadline, now)
+		first := deadline
+		if len(c.savepoints.toSet) > 0 {
+			first = c.tx.Deadline // a savepoint's shorter limit must not fire before it is set
+		}
+		if err := c.addBegin(ctx, first); err != nil {
+			c.prelude.reset()
+			return err
+		}
+	} else if c.sentAt = time.Now(); queued {
+		c.prepared.closeEvicted(&c.prelude)
 	}
-	if queued || setting == statementTimeout {
-		c.renew(statementTimeout, &c.statementLimit, deadline, now)
-	}
-	if c.toRelease != "" {
-		c.prelude.command("RELEASE SAVEPOINT ", c.toRelease)
-		c.toRelease = ""
-	}
+	c.savepoints.addTo(&c.prelude)
 	switch {
 	case queued:
+		c.renew(statementTimeout, &c.statementLimit, deadline, engine.MaxLimitAge)
 		c.addQueue(deadline, setting)
 	case setting == lockTimeout:
-		c.renew(lockTimeout, &c.lockLimit, deadline, now)
+		c.renew(lockTimeout, &c.lockLimit, deadline, engine.MaxLimitAge)
+	case setting == statementTimeout:
+		c.renew(statementTimeout, &c.statementLimit, deadline, engine.CancelledLimitAge(deadline.Sub(c.sentAt)))
+	}
+	if c.ending == commitBehind {
+		c.renew(lockTimeout, &c.lockLimit, c.tx.Deadline, engine.MaxLimitAge)
 	}
 	return nil
 }
 
-func (c *conn) renew(setting string, last *engine.Stamp, deadline, now time.Time) {
-	if !last.Fresh(deadline, now, engine.MaxLimitAge) {
-		c.prelude.set(setting, c.server.limit(setting, deadline.Sub(now)))
-		*last = engine.Stamp{Deadline: deadline, At: now}
+func (c *conn) renew(setting string, last *engine.Stamp, deadline time.Time, maxAge time.Duration) {
+	if !last.Fresh(deadline, c.sentAt, maxAge) {
+		c.prelude.set(setting, c.server.limit(setting, deadline.Sub(c.sentAt)))
+		*last = engine.Stamp{Deadline: deadline, At: c.sentAt}
 	}
 }
 
-// addBegin adds BEGIN and the backstops.
-func (c *conn) addBegin(deadline, now time.Time) {
+// addBegin starts the prelude with BEGIN, the backstops and the settings.
+func (c *conn) addBegin(ctx context.Context, deadline time.Time) (err error) {
+	if err := c.listSettings(); err != nil {
+		return err
+	}
+	// A SELECT takes the snapshot, so it may go only ahead of a statement that would
+	// do that anyway. One that is prepared costs the server half as much as the SETs.
+	s, f := c.server, &c.prelude
+	maySelect := c.first.Plain && !s.is(deferrable)
+	var setAll *pgconn.StatementDescription
+	if maySelect && c.prepared.named && s.limits[txTimeout] == 0 {
+		if setAll, err = c.prepareSetAll(ctx); err != nil {
+			return err
+		}
+	}
+
 	var isolation, level, access string
 	if c.tx.Isolation != sql.LevelDefault {
 		isolation, level = " ISOLATION LEVEL ", c.tx.Isolation.String()
@@ -66,24 +90,25 @@ func (c *conn) addBegin(deadline, now time.Time) {
 	if c.tx.ReadOnly {
 		access = " READ ONLY"
 	}
-	c.beganAt = now
-	if c.state == txHeld {
-		c.prelude.command("ROLLBACK")
+	now := time.Now()
+	c.beganAt, c.sentAt = now, now
+	if len(c.queue.writes) > 0 {
+		c.prepared.closeEvicted(f)
 	}
-	c.prelude.command("BEGIN", isolation, level, access)
-	c.prelude.steps[len(c.prelude.steps)-1] = stepBegin
+	if c.state == txHeld {
+		f.command("ROLLBACK")
+	}
+	f.commandAs(stepBegin, "BEGIN", isolation, level, access)
 
-	s, left := c.server, c.tx.Deadline.Sub(now)
-	// One prepared SELECT costs the server half as much as the SETs. It takes the
-	// snapshot, so it may go only ahead of a statement that would do that anyway.
-	if c.prepared.allLimits != nil && c.first.Plain && !s.is(deferrable) && s.limits[txTimeout] == 0 {
+	left := c.tx.Deadline.Sub(now)
+	if setAll != nil {
 		values := append(make([]int64, 0, 5), s.limit(statementTimeout, deadline.Sub(now)), s.limit(lockTimeout, left))
 		for _, setting := range s.backstops {
 			values = append(values, s.limit(setting, left+c.tx.Grace))
 		}
-		c.prelude.call(stepCommand, c.prepared.allLimits, values...)
+		f.call(stepCommand, setAll, c.settings, values...)
 		c.statementLimit, c.lockLimit = engine.Stamp{Deadline: deadline, At: now}, engine.Stamp{Deadline: c.tx.Deadline, At: now}
-		return
+		return nil
 	}
 	for _, setting := range s.backstops {
 		own, limit := s.limits[setting], s.limit(setting, left+c.tx.Grace)
@@ -91,20 +116,34 @@ func (c *conn) addBegin(deadline, now time.Time) {
 			continue
 		}
 		if setting == txTimeout && own > 0 {
-			c.prelude.set(setting, 0) // its timer, once running, ignores any other change
+			f.set(setting, 0) // its timer, once running, ignores any other change
 		}
-		c.prelude.set(setting, limit)
+		f.set(setting, limit)
 	}
+	if maySelect && len(c.settings) > 0 {
+		f.call(stepCommand, &pgconn.StatementDescription{SQL: setConfigSQL(nil, len(c.settings))}, c.settings)
+		return nil
+	}
+	for _, setting := range c.settings {
+		if err := f.setText(setting); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-// allLimitsSQL sets the statement limit, the lock limit and the backstops to its
-// arguments, and returns no row.
-func (s *server) allLimitsSQL() string {
-	text := "SELECT WHERE pg_catalog.set_config('statement_timeout', $1, true) || pg_catalog.set_config('lock_timeout', $2, true)"
-	for i, setting := range s.backstops {
-		text += " || pg_catalog.set_config('" + setting + "', $" + strconv.Itoa(i+3) + ", true)"
+// setConfigSQL sets each of the named settings to an argument, and then as many
+// more as there are pairs of a name and a value. It returns no row.
+func setConfigSQL(names []string, pairs int) string {
+	calls := make([]string, 0, len(names)+pairs)
+	for i, name := range names {
+		calls = append(calls, fmt.Sprintf("pg_catalog.set_config('%s', $%d, true)", name, i+1))
 	}
-	return text + " IS NULL"
+	for i := range pairs {
+		n := len(names) + 2*i
+		calls = append(calls, fmt.Sprintf("pg_catalog.set_config($%d, $%d, true)", n+1, n+2))
+	}
+	return "SELECT WHERE " + strings.Join(calls, " || ") + " IS NULL"
 }
 
 // remainderSQL gives a setting what is left of the $1 ms since BEGIN. Statements
@@ -126,5 +165,5 @@ func (c *conn) addRemainder(setting string, deadline time.Time) {
 		// BEGIN travels with COMMIT, so time since BEGIN says nothing of a delay on the way.
 		latest = c.server.clock.between(deadline, deadline.Add(c.tx.Grace))
 	}
-	c.prelude.call(stepRemainder, c.prepared.remainders[setting], deadline.Sub(c.beganAt).Milliseconds()+2, latest)
+	c.prelude.call(stepRemainder, c.prepared.remainders[setting], nil, deadline.Sub(c.beganAt).Milliseconds()+2, latest)
 }

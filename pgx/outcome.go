@@ -37,12 +37,16 @@ func (c *conn) Rollback(ctx context.Context) error {
 }
 
 func (c *conn) Commit(ctx context.Context) (known bool, err error) {
+	if c.ending != commitLater {
+		return c.verdict.known, c.verdict.err
+	}
 	if c.state != txOpen && len(c.queue.writes) == 0 {
 		return true, nil
 	}
 	if c.pg.IsClosed() {
 		return true, pgconn.ErrConnClosed
 	}
+	c.savepoints.toRelease, c.savepoints.toSet = "", nil
 	// statement_timeout does not cover commit-time work, but a deferred
 	// constraint's wait for a lock obeys lock_timeout.
 	if err := c.buildPrelude(ctx, c.tx.Deadline, lockTimeout); err != nil {
@@ -52,8 +56,16 @@ func (c *conn) Commit(ctx context.Context) (known bool, err error) {
 		c.prelude.command("SET LOCAL client_min_messages = warning")
 	}
 	c.prelude.command("COMMIT")
-	r, err := c.exchange(ctx, c.mustHold())
+	v := c.judgeCommit(c.exchange(ctx, c.mustHold()))
+	if blamed := c.finishPrelude(v.err); v.known {
+		return true, blamed
+	}
+	return false, v.err
+}
 
+// judgeCommit reads the answer to a trip that ended in COMMIT.
+func (c *conn) judgeCommit(r reply, err error) verdict {
+	known := false
 	switch {
 	case r.progress == unreplicated:
 		err = errors.New("the wait for a synchronous standby was cancelled")
@@ -71,10 +83,7 @@ func (c *conn) Commit(ctx context.Context) (known bool, err error) {
 		// Past the deadline this would race with our giving up, for the same cause.
 		known = r.progress < parsed && time.Now().Before(c.tx.Deadline)
 	}
-	if blamed := c.finishPrelude(err); known {
-		err = blamed
-	}
-	return known, err
+	return verdict{known, err}
 }
 
 // refusals are the SQLSTATE codes and classes by which a server refuses a

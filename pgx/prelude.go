@@ -6,6 +6,8 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
+
+	"github.com/txbound/txbound/txn/engine"
 )
 
 // A prelude is a run of our own statements, encoded for the extended protocol
@@ -29,6 +31,8 @@ const (
 	stepCommand step = -1 - iota
 	stepBegin
 	stepRemainder
+	stepRelease
+	stepSavepoint
 )
 
 // keptBuffer is the largest buffer that an idle connection holds on to.
@@ -48,7 +52,9 @@ func (f *prelude) reset() { *f = prelude{buf: emptied(f.buf), steps: f.steps[:0]
 
 // command adds a statement with no parameters, given in pieces. It writes Parse
 // by hand because joining them would allocate on every unit.
-func (f *prelude) command(sql ...string) {
+func (f *prelude) command(sql ...string) { f.commandAs(stepCommand, sql...) }
+
+func (f *prelude) commandAs(s step, sql ...string) {
 	start := len(f.buf)
 	f.buf = append(f.buf, 'P', 0, 0, 0, 0, 0) // length, and no name
 	for _, piece := range sql {
@@ -57,7 +63,7 @@ func (f *prelude) command(sql ...string) {
 	f.buf = append(f.buf, 0, 0, 0) // end of text, and no parameter types
 	binary.BigEndian.PutUint32(f.buf[start+1:], uint32(len(f.buf)-start-1))
 	f.buf = append(f.buf, bindAndExecute...)
-	f.steps = append(f.steps, stepCommand)
+	f.steps = append(f.steps, s)
 }
 
 var (
@@ -72,13 +78,17 @@ func (f *prelude) set(setting string, ms int64) {
 	f.command("SET LOCAL ", setting, " = ", string(strconv.AppendInt(digits[:0], ms, 10)))
 }
 
-// call adds a statement of ours whose arguments are numbers.
-func (f *prelude) call(s step, sd *pgconn.StatementDescription, numbers ...int64) {
-	text, args := make([]byte, 0, 64), make([][]byte, 0, 5)
+// call adds a statement of ours whose arguments are the numbers, and then the name
+// and the value of each setting.
+func (f *prelude) call(s step, sd *pgconn.StatementDescription, settings []engine.Setting, numbers ...int64) {
+	text, args := make([]byte, 0, 256), make([][]byte, 0, 12)
+	add := func(longer []byte) { text, args = longer, append(args, longer[len(text):]) }
 	for _, n := range numbers {
-		start := len(text)
-		text = strconv.AppendInt(text, n, 10)
-		args = append(args, text[start:])
+		add(strconv.AppendInt(text, n, 10))
+	}
+	for _, setting := range settings {
+		add(append(text, setting.Name...))
+		add(append(text, setting.Value...))
 	}
 	f.buf, f.steps = appendExecution(f.buf, sd, nil, args), append(f.steps, s)
 }

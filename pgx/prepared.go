@@ -18,7 +18,8 @@ const maxPrepared = 512
 // since pgx keeps its cache to itself.
 type prepared struct {
 	remainders map[string]*pgconn.StatementDescription // by setting; nil until they are ready
-	allLimits  *pgconn.StatementDescription            // nil unless they are prepared by name
+	setAll     map[int]*pgconn.StatementDescription    // by the number of settings
+	named      bool                                    // they are prepared by name
 	bySQL      map[string]*pgconn.StatementDescription
 	count      int      // for unique names
 	evicted    []string // names yet to be closed on the server
@@ -50,14 +51,23 @@ func (c *conn) initSession(ctx context.Context) (err error) {
 		return sd
 	}
 	statement, lock := define(c.server.remainderSQL(statementTimeout)), define(c.server.remainderSQL(lockTimeout))
-	if named {
-		p.allLimits = define(c.server.allLimitsSQL())
-	}
 	if err == nil {
+		p.named, p.setAll = named, make(map[int]*pgconn.StatementDescription)
 		p.bySQL = make(map[string]*pgconn.StatementDescription)
 		p.remainders = map[string]*pgconn.StatementDescription{statementTimeout: statement, lockTimeout: lock}
 	}
 	return err
+}
+
+// prepareSetAll returns the statement that sets every limit and all of c.settings.
+func (c *conn) prepareSetAll(ctx context.Context) (sd *pgconn.StatementDescription, err error) {
+	p, n := &c.prepared, len(c.settings)
+	if sd = p.setAll[n]; sd == nil {
+		limits := append([]string{statementTimeout, lockTimeout}, c.server.backstops...)
+		sd, err = c.pg.Prepare(ctx, p.newName(), setConfigSQL(limits, n), nil)
+		p.setAll[n] = sd
+	}
+	return sd, err
 }
 
 func (p *prepared) newName() string {
@@ -100,7 +110,7 @@ func (c *conn) describe(st *engine.Statement, mode pgx.QueryExecMode, sql string
 		return nil, err
 	}
 	name := ""
-	if p.allLimits != nil && mode == pgx.QueryExecModeCacheStatement {
+	if p.named && mode == pgx.QueryExecModeCacheStatement {
 		name = p.newName()
 	}
 	sd, err := c.pg.Prepare(st.Context(), name, sql, nil)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -59,6 +60,14 @@ type write struct {
 	end int // in buf
 }
 
+// longQueue is where renewing the limit between writes comes to cost more than a round trip.
+const longQueue = 100
+
+func (q *queue) long() bool { return len(q.writes) >= longQueue }
+
+// HoldsMany implements engine.Holder.
+func (c *conn) HoldsMany() bool { return c.queue.long() }
+
 func (q *queue) clear() {
 	clear(q.writes)
 	q.buf, q.writes, q.ctx, q.batch = emptied(q.buf), q.writes[:0], nil, nil
@@ -70,10 +79,11 @@ func (c *conn) enqueue(st *engine.Statement, sql string, args []any) error {
 	if err != nil {
 		return err
 	}
-	if _, err := c.scan(sql); err != nil {
+	info, err := c.scan(sql)
+	if err != nil {
 		return err
 	}
-	if err := c.encode(st, mode, sql, args); err != nil {
+	if err := c.encode(st, mode, c.inSchemas(sql, info), args); err != nil {
 		return writequeue.Failed(sql, err)
 	}
 	if _, ok := c.config.Tracer.(pgx.BatchTracer); ok {
@@ -163,13 +173,13 @@ func (q *queue) add(conn *pgx.Conn, sd *pgconn.StatementDescription, sql string,
 	return nil
 }
 
-// addQueue adds the queued writes to the prelude, with a fresh limit after each.
-// The last one sets the given setting, if any.
+// addQueue adds the queued writes to the prelude, and then the given setting, if any.
+// Each gets a fresh limit, unless they are many and can be cancelled as a batch is.
 func (c *conn) addQueue(deadline time.Time, setting string) {
 	f, q := &c.prelude, &c.queue
 	start := 0
 	for i, w := range q.writes {
-		if i > 0 {
+		if i > 0 && (!q.long() || setting == lockTimeout) {
 			c.addRemainder(statementTimeout, deadline)
 		}
 		f.buf, f.steps = append(f.buf, q.buf[start:w.end]...), append(f.steps, step(i))
@@ -199,14 +209,14 @@ func (c *conn) finishQueue(err error) error {
 		return err
 	}
 	switch s := f.steps[f.done]; s {
-	case stepCommand, stepBegin:
+	case stepCommand, stepBegin, stepRelease, stepSavepoint:
 		return err
 	case stepRemainder:
 		c.server.clock = clock{} // the server's clock may have been set
 		return fmt.Errorf("renewing the time limit between queued writes: %w", err)
 	default:
 		c.prepared.evict(q.writes[s].sql) // its description may be out of date
-		return writequeue.Failed(q.writes[s].sql, err)
+		return writequeue.Failed(strings.TrimSuffix(q.writes[s].sql, c.schemas), err)
 	}
 }
 

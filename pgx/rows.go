@@ -40,11 +40,12 @@ const (
 
 // query sends a query for its rows to be read through c.
 func (c *cursor) query(st *engine.Statement, sql string, args []any) error {
-	conn, err := connFor(st, sql)
+	conn := connOf(st)
+	text, err := conn.start(st, sql, !slices.ContainsFunc(args, rewrites))
 	if err != nil {
 		return err
 	}
-	if c.inner, err = conn.pgx.Query(st.Context(), sql, args...); err != nil {
+	if c.inner, err = conn.pgx.Query(st.Context(), text, args...); err != nil {
 		return err
 	}
 	st.Keep(c)

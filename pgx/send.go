@@ -19,6 +19,11 @@ import (
 // writes. With a wire, they go in the same write as the pgx call that the caller
 // makes next, and collectPrelude must follow that call.
 func (c *conn) sendAhead(ctx context.Context, deadline time.Time) error {
+	if c.state == txOpen && c.pg.TxStatus() == inFailedTransaction && !c.savepoints.missed {
+		// The server takes only the user's ROLLBACK TO, which ends our savepoints inside theirs.
+		c.savepoints.toRelease = ""
+		return nil
+	}
 	if err := c.buildPrelude(ctx, deadline, statementTimeout); err != nil || c.prelude.empty() {
 		return err
 	}
@@ -96,6 +101,9 @@ const (
 	unreplicated                     // it warned that it had stopped waiting for a standby
 )
 
+// standbyWait is the routine that gives that warning.
+const standbyWait = "SyncRepWaitForLSN"
+
 // exchange sends the prelude with a Sync and reads the reply. The error is the
 // first that the server sent, or else the connection's. With hold, holdMessages
 // follow.
@@ -147,7 +155,7 @@ func (c *conn) read(ctx context.Context, f *prelude) (r reply, err error) {
 		case *pgproto3.EmptyQueryResponse:
 			f.complete(nil)
 		case *pgproto3.NoticeResponse:
-			if msg.Routine == "SyncRepWaitForLSN" {
+			if msg.Routine == standbyWait {
 				r.progress = unreplicated
 			}
 		case *pgproto3.ErrorResponse:
@@ -194,6 +202,7 @@ func (c *conn) write(ctx context.Context) error {
 func (c *conn) finishPrelude(err error) error {
 	f := &c.prelude
 	defer f.reset()
+	c.savepoints.noteDone(f)
 	if f.done < len(f.steps) {
 		c.forgetLimits()
 	}

@@ -34,6 +34,7 @@ type wire struct {
 	state   wireState
 	query   []byte // a simple query that waits until the prelude has been answered
 	name    []byte // in the last Parse that began a write
+	tail    tail
 
 	// The message being read. The wire keeps track even with no prelude, since a
 	// notification may be half read when one is sent.
@@ -41,7 +42,7 @@ type wire struct {
 	seen   int // bytes of header
 	left   int // bytes of body
 	ours   bool
-	tag    []byte
+	body   []byte // of the kinds that the wire reads
 }
 
 // A wireState says how far a prelude has got.
@@ -109,14 +110,25 @@ func (w *wire) Write(p []byte) (int, error) {
 		name, _, _ := bytes.Cut(p[len(w.header):], []byte{0})
 		w.name = append(w.name[:0], name...)
 	}
-	f := w.prelude
-	if f == nil || w.state > wireWary || len(p) == 0 {
-		w.mu.Unlock()
-		return w.out.Write(p)
+	out, err := w.tail.attach(p)
+	out = w.behindPrelude(out)
+	w.mu.Unlock()
+	if err != nil {
+		return 0, err
 	}
-	// One write, so that a Sync from Read cannot come between the two parts.
-	ahead := len(f.buf)
+	if n, err := w.out.Write(out); err != nil {
+		return min(n, len(p)), err
+	}
+	return len(p), nil
+}
+
+// behindPrelude returns p with the prelude in front, if one is waiting. They go in
+// one write, so that a Sync from Read cannot come between them.
+func (w *wire) behindPrelude(p []byte) []byte {
+	f := w.prelude
 	switch {
+	case f == nil || w.state > wireWary || len(p) == 0:
+		return p
 	case p[0] != 'Q':
 		f.buf, w.state = append(f.buf, p...), wireSent
 	case w.state == wireWary:
@@ -124,14 +136,8 @@ func (w *wire) Write(p []byte) (int, error) {
 	default:
 		f.buf, w.state = append(f.buf, p...), wireNoSync
 	}
-	buf := f.buf
 	w.socket.setWriteDeadline(time.Time{})
-	w.mu.Unlock()
-
-	if n, err := w.out.Write(buf); err != nil {
-		return min(max(n-ahead, 0), len(p)), err
-	}
-	return len(p), nil
+	return f.buf
 }
 
 func (w *wire) Read(p []byte) (int, error) {
@@ -165,8 +171,8 @@ func (w *wire) filter(p []byte) (n int, owed []byte) {
 		}
 		if w.seen == len(w.header) {
 			k := min(w.left, len(p)-i)
-			if w.header[0] == 'C' {
-				w.tag = append(w.tag, p[i:i+k]...)
+			if kind := w.header[0]; kind == 'C' || kind == 'Z' || kind == 'N' && w.tail.state == tailReached {
+				w.body = append(w.body, p[i:i+k]...)
 			}
 			if w.left, i = w.left-k, i+k; w.left == 0 {
 				w.endMessage()
@@ -183,7 +189,7 @@ func (w *wire) filter(p []byte) (n int, owed []byte) {
 }
 
 func (w *wire) startMessage(kind byte) (owed []byte) {
-	w.ours, w.tag = false, w.tag[:0]
+	w.ours, w.body = w.tail.owns(kind), w.body[:0]
 	f := w.prelude
 	if f != nil && w.state < wireSent && kind == 'C' {
 		w.state = wireBypassed
@@ -209,11 +215,15 @@ func (w *wire) startMessage(kind byte) (owed []byte) {
 
 func (w *wire) endMessage() {
 	w.seen = 0
-	if kind := w.header[0]; kind != 'C' && kind != 'I' {
+	kind, inPrelude := w.header[0], w.ours && w.tail.state != tailReached
+	if !inPrelude {
+		w.tail.note(kind, w.body)
+	}
+	if kind != 'C' && kind != 'I' {
 		return // only CommandComplete and EmptyQueryResponse end a statement
 	}
-	tag := w.tag[:max(len(w.tag)-1, 0)]
-	if w.ours && w.prelude != nil {
+	tag := w.body[:max(len(w.body)-1, 0)]
+	if inPrelude && w.prelude != nil {
 		w.prelude.complete(tag)
 	}
 	if string(tag) == "DEALLOCATE ALL" || string(tag) == "DISCARD ALL" {

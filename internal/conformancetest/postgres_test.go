@@ -26,7 +26,7 @@ type postgres struct {
 
 func (p postgres) target(name string) conformance.Target {
 	return conformance.Target{
-		Name: name, Kind: p.kind, Open: p.open,
+		Name: name, Kind: p.kind, Open: p.open, SingleReads: !p.unconfigured,
 		TLS: p.tls, PgBouncer: p.pgbouncer, MultiStatements: true, BareContextErrors: p.throughSQL,
 	}
 }

@@ -81,6 +81,9 @@ type Target struct {
 	// MultiStatements says that Exec with no arguments takes several statements.
 	MultiStatements bool
 
+	// SingleReads says that an autocommitted SELECT takes no round trip for COMMIT.
+	SingleReads bool
+
 	// BareContextErrors says that statements go through a plain *sql.DB. That
 	// answers a context which has ended with its bare error, without calling the
 	// adapter, and may do the same in Rows.Err.
@@ -103,7 +106,7 @@ func allCases() []testCase {
 		budgetCases(), limitCases(), stopCases(), cancelCases(), networkCases(), commitCases(),
 		outcomeCases(), controlCases(), misuseCases(), reportCases(), autocommitCases(),
 		nestCases(), retryCases(), hookCases(), onceCases(), shedCases(), modelCases(),
-		doubtCases(), pinnedCases(), turnCases(), recoveryCases(), settingsCases(), explainCases(), shutdownCases(), idleCases(), sessionCases(),
+		readCases(), doubtCases(), pinnedCases(), turnCases(), recoveryCases(), settingsCases(), explainCases(), shutdownCases(), idleCases(), sessionCases(),
 	)
 }
 

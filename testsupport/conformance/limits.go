@@ -41,6 +41,8 @@ func limitFollowsDeadline(t *testing.T, f *fixture) {
 	require.NoError(t, db.write(t.Context(), ample, 1, func(ctx context.Context) error {
 		over := 5 * time.Millisecond
 		switch f.Kind {
+		case testsupport.Postgres15, testsupport.Postgres18:
+			over = long / 100 // a cancel request is on time
 		case testsupport.MySQL84:
 			over += 100 * time.Millisecond // renewing it takes a round trip, and KILL is on time
 		case testsupport.MariaDB1011:
@@ -49,7 +51,7 @@ func limitFollowsDeadline(t *testing.T, f *fixture) {
 		shorter, cancel := context.WithTimeout(ctx, long/2)
 		defer cancel()
 		for _, ctx := range []context.Context{ctx, ctx, shorter, ctx} {
-			time.Sleep(150 * time.Millisecond)
+			time.Sleep(long/100 + 50*time.Millisecond)
 			sent := time.Now()
 			limit := db.serverLimit(ctx)
 			if f.Kind == testsupport.MariaDB1011 {

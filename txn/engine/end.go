@@ -57,9 +57,17 @@ func (u *Unit) completeStatements() {
 		st.mu.Unlock()
 	}
 	// Setting a savepoint inside this one has sent them already.
-	if u.parent != nil && u.ownsFrame() && inOwnFrame {
+	if u.parent != nil && u.ownsFrame() && inOwnFrame || u.parent == nil && a.holdsMany() {
 		_, _ = u.do(u.context(), "", func(st *Statement) error { return a.conn.Flush(st.Context(), st.deadline) })
 	}
+}
+
+// holdsMany asks a [Holder], if nothing else can be using it.
+func (a *attempt) holdsMany() bool {
+	holder, ok := a.conn.(Holder)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return ok && a.stmt == nil && a.top == a.root.frame && a.top.state == running && holder.HoldsMany()
 }
 
 // markReturned makes the last checks, and decides whether u's work is kept. From

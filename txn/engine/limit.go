@@ -16,6 +16,18 @@ func Limit(d, unit time.Duration, ceiling int64) int64 {
 // before it is sent again. It overshoots the deadline by its age.
 const MaxLimitAge = 4 * time.Millisecond
 
+// CancelledLimitAge replaces [MaxLimitAge] for a statement that the engine can cancel,
+// given the time left. If its limit is older than MaxLimitAge, the statement is not
+// [Statement.Limited], so that the cancel comes at the deadline.
+func CancelledLimitAge(left time.Duration) time.Duration { return max(MaxLimitAge, left/100) }
+
+// A Holder is a [Conn] for which many queued writes are cheaper in a round trip of
+// their own, which can be cancelled, than with COMMIT, where each needs a limit.
+type Holder interface {
+	// HoldsMany reports whether Flush should come before Commit. It sends nothing.
+	HoldsMany() bool
+}
+
 // A Stamp says which deadline a limit was worked out for, and when. The zero
 // value is never fresh.
 type Stamp struct{ Deadline, At time.Time }
