@@ -57,7 +57,7 @@ func scanAndCount(t *testing.T, d *database) {
 			var page []orms.Account
 			count, err := repo.DB.NewSelect().Model(&page).Order("id").Limit(1).ScanAndCount(ctx)
 			require.NoError(t, err)
-			assert.EqualValues(t, id+1, count)
+			assert.Equal(t, id+1, count)
 			assert.Equal(t, []orms.Account{{ID: 1}}, page)
 		}
 		return nil

@@ -157,7 +157,14 @@ func TestAScannerMayKeepWhatPgxGaveIt(t *testing.T) {
 	r := newRig(t, testsupport.AnyPostgres, txn.Config{})
 	var first, second keeper
 	require.NoError(t, r.RunInTx(t.Context(), long, func(ctx context.Context) error {
-		return errors.Join(r.strict.QueryRowContext(ctx, "SELECT '1'::json").Scan(&first), r.strict.QueryRowContext(ctx, "SELECT '2'::json").Scan(&second))
+		rows, err := r.strict.QueryContext(ctx, "SELECT to_json(n) FROM generate_series(1, 2) n")
+		require.NoError(t, err)
+		defer rows.Close()
+		for _, k := range []*keeper{&first, &second} {
+			require.True(t, rows.Next())
+			require.NoError(t, rows.Scan(k))
+		}
+		return nil
 	}))
 	assert.Equal(t, "1 2", fmt.Sprintf("%s %s", first, second))
 }
