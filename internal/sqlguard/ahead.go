@@ -6,6 +6,7 @@ import (
 	"database/sql/driver"
 	"fmt"
 	"reflect"
+	"slices"
 
 	"github.com/txbound/txbound/txn"
 	"github.com/txbound/txbound/txn/engine"
@@ -15,7 +16,16 @@ import (
 type resultSet struct {
 	names []string
 	types []columnType
-	rows  [][]driver.Value
+
+	rows   int            // how many the reader has yet to take
+	values []driver.Value // of those rows, one after another
+}
+
+// take moves the first row into dest.
+func (s *resultSet) take(dest []driver.Value) {
+	n := copy(dest, s.values[:len(s.names)])
+	clear(s.values[:n])
+	s.rows, s.values = s.rows-1, s.values[n:]
 }
 
 // A columnType is all that database/sql can ask about a column.
@@ -79,13 +89,16 @@ func (r *rows) readAhead(limit int) error {
 			r.holdSet()
 		}
 		set := &r.held[len(r.held)-1]
-		row := make([]driver.Value, len(set.names))
+		start, width := len(set.values), len(set.names)
+		set.values = slices.Grow(set.values, max(width, 2*width-start)) // at first, with room to look past one row
+		row := set.values[start : start+width]
 		if err := r.nextRow(row); isEOF(err) {
 			continue
 		} else if err != nil {
 			return err
 		}
 		const perValue = 32
+		size += perValue // a row may have no columns
 		for i, v := range row {
 			switch size += perValue; v := v.(type) {
 			case []byte:
@@ -96,7 +109,7 @@ func (r *rows) readAhead(limit int) error {
 				size += len(v)
 			}
 		}
-		set.rows = append(set.rows, row)
+		set.rows, set.values = set.rows+1, set.values[:start+width]
 	}
 	return nil
 }
@@ -124,9 +137,6 @@ const streamAfter = 64 << 10
 func (r *rows) settle(ctx context.Context) error {
 	limit := txn.MaxBufferedBytes
 	if r.st.MayStream() {
-		if ctx.Done() == nil {
-			return nil
-		}
 		limit = streamAfter
 	}
 	err := r.read(func() error { return r.readAhead(limit) })

@@ -57,10 +57,8 @@ func (r *rows) Columns() []string { return r.names }
 
 func (r *rows) Next(dest []driver.Value) error {
 	return r.read(func() error {
-		if r.held != nil && len(r.held[0].rows) > 0 {
-			set := &r.held[0]
-			copy(dest, set.rows[0])
-			set.rows[0], set.rows = nil, set.rows[1:]
+		if r.held != nil && r.held[0].rows > 0 {
+			r.held[0].take(dest)
 			return nil
 		}
 		if len(r.held) > 1 || r.more || r.spent {

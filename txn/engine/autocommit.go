@@ -56,9 +56,11 @@ func (st *Statement) CommitsItself(ifLost txn.Outcome) error {
 	return err
 }
 
-// MayStream reports whether the rows of an autocommitted statement can be handed
-// over before it has ended, with no risk of rolling back what they show.
-func (st *Statement) MayStream() bool { return st.ifLost != "" || st.unit.attempt.call.spec.ReadOnly }
+// MayStream reports whether an autocommitted statement is a read, whose rows can
+// be handed over before its outcome is known.
+func (st *Statement) MayStream() bool {
+	return st.ifLost == txn.Unanswered || st.unit.attempt.call.spec.ReadOnly
+}
 
 // MayHaveStored reports whether an autocommitted statement that is not read-only
 // has committed, or can do so whatever the engine does.
