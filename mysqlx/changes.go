@@ -43,11 +43,14 @@ func (c *conn) note(ctx context.Context, query string, info sqlscan.Info) error 
 	if sqlscan.Mentions(query, "_lock") {
 		ch.locks = ch.locks || sqlscan.Mentions(query, "get_lock")
 		ch.permanent = ch.permanent || c.poolLocks // ours could not be told from the pool's
-		if sqlscan.Mentions(query, "release_all_locks") {
-			c.stamp = engine.Stamp{} // renewing the limits takes KILL's lock again
+		if c.dirty = c.dirty || ch.locks; releasesAllLocks(query) {
+			c.stamp, c.needsStart = engine.Stamp{}, true // renewing the limits takes KILL's lock again
 		}
 	}
 	names, readable := c.mode.AssignedVariables(query, info)
+	// The original value of a setting's variable can no longer be saved.
+	readable = readable && !slices.ContainsFunc(names, func(name string) bool { return isSetting(c.tx.Settings, name) })
+	c.dirty = c.dirty || len(names) > 0 || !readable
 	if ch.permanent = ch.permanent || !readable; ch.permanent {
 		return nil
 	}
@@ -70,6 +73,8 @@ func (c *conn) note(ctx context.Context, query string, info sqlscan.Info) error 
 	c.probe.counters, ch.ownSets = ch.countersBefore, 0
 	return err
 }
+
+func releasesAllLocks(query string) bool { return sqlscan.Mentions(query, "release_all_locks") }
 
 // maxSaved is how many user variables a session keeps the original values of.
 const maxSaved = 64
@@ -117,7 +122,9 @@ func (c *conn) listVariables(ctx context.Context) (map[string]string, error) {
 	if vars["txbound_listed"] == "" {
 		return nil, err
 	}
-	maps.DeleteFunc(vars, func(name, _ string) bool { return strings.HasPrefix(name, "txbound_") })
+	maps.DeleteFunc(vars, func(name, _ string) bool {
+		return strings.HasPrefix(name, "txbound_") || isSetting(c.tx.Settings, name)
+	})
 	return vars, nil
 }
 
@@ -131,7 +138,7 @@ func (c *conn) Idle() bool {
 	if c.state == ended && (c.changes.settings != "" || c.tx.Isolation != sql.LevelDefault) {
 		c.restore() // the next transaction would not undo these
 	}
-	if c.inTransaction() || !c.IsValid() {
+	if c.inTransaction() || c.strayKill || !c.works() {
 		return false
 	}
 	if c.state == ended {
@@ -171,10 +178,15 @@ func (c *conn) Ping(ctx context.Context) error {
 func (c *conn) restore() {
 	defer time.AfterFunc(c.tx.Grace, c.end).Stop()
 	ctx := context.Background()
-	if c.adoptSettings(ctx) != nil || c.set(ctx, c.server.restoreSQL(c.tx)) != nil {
+	if c.adoptSettings(ctx) != nil || c.set(ctx, string(c.appendRestore(nil, false))) != nil {
 		c.end()
 	}
-	c.state = restored
+	c.markRestored(false)
+}
+
+// markRestored follows the statement from appendRestore.
+func (c *conn) markRestored(all bool) {
+	c.state, c.undoExtras, c.dirty = restored, "", c.dirty && !all
 }
 
 var words = regexp.MustCompile(`\w+`)
@@ -201,27 +213,31 @@ func (c *conn) adoptSettings(ctx context.Context) error {
 	return nil
 }
 
-// Release leaves the cleaning up to the goroutine that lent the session. It waits
-// for that only if it takes no round trip, or has named locks to free.
+// Release does not keep the caller waiting for a round trip that cleans the session,
+// unless that has named locks to free. This is the one goroutine that a unit may need.
 func (c *conn) Release(reuse bool) (kept bool) {
 	c.wake()
+	c.dropHeld()
+	c.flight.reset()
 	if c.inTransaction() {
 		c.Kill()
-	} else if !reuse || !c.IsValid() {
+	} else if !reuse || c.strayKill || !c.works() {
 		c.end()
 	}
 	kept = c.life.Err() == nil && !c.changes.permanent
-	wait := !kept || c.changes.locks || c.unused()
-	c.pool.restoring.Add(1)
-	close(c.released)
-	if wait {
-		<-c.returned
+	if !kept || c.changes.locks || !c.dirty {
+		c.cleanUp()
+		_ = c.held.Close()
+		return kept
 	}
+	c.pool.restoring.Add(1)
+	c.pool.background.Go(func() {
+		defer c.pool.restoring.Add(-1)
+		c.cleanUp()
+		_ = c.held.Close()
+	})
 	return kept
 }
-
-// unused reports whether no transaction was started on the session.
-func (c *conn) unused() bool { return c.changes.ownSets == 0 && c.changes.countersBefore == nil }
 
 // cleanUp makes the session as it was when it was lent, or ends it.
 func (c *conn) cleanUp() {
@@ -230,7 +246,7 @@ func (c *conn) cleanUp() {
 		return
 	}
 	c.closeUnusedStatements()
-	if c.unused() {
+	if !c.dirty && !ch.permanent {
 		return
 	}
 	defer time.AfterFunc(c.tx.Grace, c.end).Stop()
@@ -240,26 +256,31 @@ func (c *conn) cleanUp() {
 			_ = c.run(ctx, "DO RELEASE_ALL_LOCKS()")
 		}
 		c.end()
-	} else if c.undo(ctx) != nil || ch.countersBefore != nil && !c.undoProcedures(ctx) {
+	} else if c.set(ctx, string(c.appendRestore(nil, true))) != nil || ch.countersBefore != nil && !c.undoProcedures(ctx) {
 		c.end()
 	}
 }
 
-// undo restores the settings, user variables and named locks, in one statement.
-func (c *conn) undo(ctx context.Context) error {
-	ch := &c.changes
-	query := c.server.restoreSQL(c.tx)
+// appendRestore appends the statement that gives the session its own settings back and,
+// with all set, its user variables and named locks. It turns autocommit on, which would
+// commit a transaction that is still open.
+func (c *conn) appendRestore(b []byte, all bool) []byte {
+	ch, sv := &c.changes, c.server
+	b = append(append(b, sv.restore...), sv.assignIsolation(c.tx, sv.variables[sv.isolation])...)
+	if b = append(b, c.undoExtras...); !all {
+		return b
+	}
 	for _, name := range ch.variables {
-		query += ", @" + name + "=" + c.saved[name]
+		b = append(b, ", @"+name+"="+c.saved[name]...)
 	}
 	// A function or trigger can take a lock unseen. Where we use named locks
 	// ourselves, freeing them all each time costs nothing.
 	if !c.poolLocks && (c.target.lock != "" || ch.locks || ch.countersBefore != nil && c.target.id == 0) {
-		query += ", @txbound_lock=RELEASE_ALL_LOCKS()" + c.server.relock + ", @txbound_lock=NULL"
+		b = append(append(append(b, ", @txbound_lock=RELEASE_ALL_LOCKS()"...), sv.relock...), ", @txbound_lock=NULL"...)
 	} else if c.target.lock != "" {
-		query += ", @txbound_lock=NULL"
+		b = append(b, ", @txbound_lock=NULL"...)
 	}
-	return c.set(ctx, query)
+	return b
 }
 
 // undoProcedures unsets the user variables that procedures have made. It returns

@@ -106,7 +106,7 @@ func (s *session) setUp(ctx context.Context) error {
 		k.warm(ctx, s.target.node, time.Duration(integer(vars["wait_timeout"]))*time.Second)
 	}
 	s.server, s.mode = newServer(vars, s.target.lock), newMode(vars)
-	return nil
+	return s.tryFlags(ctx)
 }
 
 // markForKill takes the named lock by which KILL finds the session. Some Galera

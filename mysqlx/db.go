@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/txbound/txbound/internal/sqlguard"
+	"github.com/txbound/txbound/internal/sqlscan"
 	"github.com/txbound/txbound/txn"
 	"github.com/txbound/txbound/txn/engine"
 )
@@ -27,6 +28,8 @@ type DB struct {
 	pool   *pool
 	engine *engine.Engine
 	guard  *sqlguard.Guard
+
+	queueExecs bool // see Queued
 }
 
 // Open returns a DB for a DSN in the driver's form or as a mysql:// URL. Like
@@ -73,8 +76,10 @@ func (db *DB) RunInTx(ctx context.Context, spec txn.Spec, fn func(context.Contex
 
 // Autocommit returns a handle on the same pool whose statements join the unit
 // in their context or, if there is none, each run as a unit of their own. That
-// unit gets limit or what the caller has left, whichever is less. It commits
-// when its rows have been read, so a failed commit shows in Scan or Rows.Err.
+// unit gets limit or what the caller has left, whichever is less.
+//
+// A SELECT or DDL is sent with no transaction around it. Any other statement
+// commits when its rows have been read, so a failed commit shows in Scan or Rows.Err.
 func (db *DB) Autocommit(limit time.Duration) *DB { return db.AutocommitAs(txn.Spec{Timeout: limit}) }
 
 // AutocommitAs is [DB.Autocommit] with a name for metrics, an isolation level and
@@ -115,6 +120,12 @@ func (db *DB) Close() error { return db.Shutdown(context.Background()) }
 
 // ExecContext is [sql.DB.ExecContext] in the unit that ctx carries.
 func (db *DB) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	if db.queueExecs && sqlscan.IsSqlcExec(query) && txn.InUnit(ctx) {
+		if err := db.Queue(ctx, query, args...); err != nil {
+			return nil, err
+		}
+		return driver.RowsAffected(0), nil
+	}
 	return db.guard.ExecContext(ctx, query, args...)
 }
 

@@ -78,8 +78,11 @@ func (c driverConn) IsValid() bool {
 }
 
 // exec runs a statement of our own.
-func (c driverConn) exec(ctx context.Context, query string) error {
-	_, err := c.ExecContext(ctx, query, nil)
+func (c driverConn) exec(ctx context.Context, query string) error { return c.execWith(ctx, query, nil) }
+
+// execWith runs one statement as database/sql would.
+func (c driverConn) execWith(ctx context.Context, query string, args []driver.NamedValue) error {
+	_, err := c.ExecContext(ctx, query, args)
 	if !errors.Is(err, driver.ErrSkip) {
 		return err
 	}
@@ -88,8 +91,18 @@ func (c driverConn) exec(ctx context.Context, query string) error {
 		return err
 	}
 	defer func() { _ = stmt.Close() }()
-	_, err = stmt.ExecContext(ctx, nil)
+	if err := stmt.checkCount(args); err != nil {
+		return err
+	}
+	_, err = stmt.ExecContext(ctx, args)
 	return err
+}
+
+func (s driverStmt) checkCount(args []driver.NamedValue) error {
+	if want := s.NumInput(); want >= 0 && want != len(args) {
+		return fmt.Errorf("sql: expected %d arguments, got %d", want, len(args))
+	}
+	return nil
 }
 
 // readPairs runs a query of our own whose rows each hold a name and a value. The

@@ -19,10 +19,13 @@ const (
 	errServerFull      = 1040
 	errNodeNotReady    = 1047 // Galera's
 	errShuttingDown    = 1053
+	errSyntax          = 1064
 	errNoSuchThread    = 1094
 	errKillDenied      = 1095
 	errUnknown         = 1105
 	errNoSuchTable     = 1146
+	errDuringCommit    = 1180
+	errDuringRollback  = 1181
 	errUserFull        = 1203
 	errLockWaitTimeout = 1205
 	errDeadlock        = 1213 // also Galera's certification failure
@@ -31,9 +34,12 @@ const (
 	errOptionPrevents  = 1290
 	errNotPreparable   = 1295
 	errNoSuchSavepoint = 1305
+	errBinlogFailed    = 1598
+	errOutOfRange      = 1690
 	errReadOnlyTx      = 1792
 	errReadOnlyMode    = 1836
 	errKilled          = 1927 // MariaDB's
+	errCommitHook      = 3100 // replication's
 	errCommitRefused   = 3101 // group replication's certification failure
 	errIdledOut        = 4031 // MySQL's
 )

@@ -22,9 +22,9 @@ type pool struct {
 	sleepers sleepGate
 	db       *DB // runs the statements on the key table
 
-	life  context.Context // ends when the pool is closed
-	end   context.CancelFunc
-	loans sync.WaitGroup // the goroutines that run lend
+	life       context.Context // ends when the pool is closed
+	end        context.CancelFunc
+	background sync.WaitGroup // the goroutines that connect or restore
 
 	generation      atomic.Int64 // DropIdle raises it
 	restoring       atomic.Int64 // sessions that are released but not yet back
@@ -34,54 +34,47 @@ type pool struct {
 }
 
 func (p *pool) Acquire(ctx context.Context) (engine.Conn, error) {
-	c := &conn{released: make(chan struct{}), returned: make(chan struct{})}
-	lent := make(chan error)
-	p.loans.Go(func() { p.lend(ctx, c, lent) })
-	select {
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	case err := <-lent:
-		if err == nil {
-			return c, nil
-		}
+	held, err := p.sql.Conn(context.WithValue(ctx, purposeKey{}, onlyIdle))
+	if errors.Is(err, errNoneIdle) {
+		held, err = p.connect(ctx)
+	}
+	if err != nil {
 		if isMisconfigured(err) {
 			err = fmt.Errorf("%w: %w", txn.ErrConfig, err)
 		}
 		return nil, err
 	}
+	// The session is used after Raw has returned. That is safe because database/sql
+	// touches a connection that is held only through its sql.Conn, which is ours alone.
+	c := &conn{held: held}
+	if err := held.Raw(func(raw any) error { c.session = raw.(*session); return nil }); err != nil {
+		return nil, err
+	}
+	return c, nil
 }
 
-// lend gives c a session until it is released, and then restores that session. It
-// has a goroutine of its own, because a driver's connection may only be used while
-// Conn.Raw runs, and so that the caller does not wait for the restore.
-func (p *pool) lend(ctx context.Context, c *conn, lent chan<- error) {
-	defer close(c.returned)
-	tell := func(err error) (heard bool) {
+// connect takes a connection that may have to be opened. That has a goroutine of its
+// own, so that it can outlast ctx and join the pool.
+func (p *pool) connect(ctx context.Context) (*sql.Conn, error) {
+	var held *sql.Conn
+	done := make(chan error)
+	p.background.Go(func() {
+		var err error
+		held, err = p.sql.Conn(context.WithValue(ctx, purposeKey{}, forUnit))
 		select {
-		case lent <- err:
-			return true
+		case done <- err:
 		case <-ctx.Done():
-			return false
+			if err == nil {
+				_ = held.Close()
+			}
 		}
-	}
-	held, err := p.sql.Conn(context.WithValue(ctx, purposeKey{}, forUnit))
-	if err != nil {
-		tell(err)
-		return
-	}
-	taken := false
-	_ = held.Raw(func(raw any) error {
-		c.session = raw.(*session)
-		if taken = tell(nil); taken {
-			<-c.released
-			c.cleanUp()
-		}
-		return nil
 	})
-	if taken {
-		defer p.restoring.Add(-1)
+	select {
+	case err := <-done:
+		return held, err
+	case <-ctx.Done():
+		return nil, ctx.Err()
 	}
-	_ = held.Close()
 }
 
 // Free counts sessions that are being opened or restored, since no unit holds them yet or any more.
@@ -119,7 +112,7 @@ func takeIdle(ctx context.Context, db *sql.DB) (*sql.Conn, error) {
 // close follows the engine's shutdown, so no unit holds a session.
 func (p *pool) close() error {
 	p.end()
-	p.loans.Wait()
+	p.background.Wait()
 	if p.killer != nil {
 		p.killer.close()
 	}

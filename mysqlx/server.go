@@ -18,6 +18,7 @@ import (
 // variablesSQL reads what tells servers apart, and the values that a unit must
 // restore: SET x = DEFAULT would give the global ones, not the DSN's.
 const variablesSQL = `SHOW SESSION VARIABLES WHERE Variable_name IN ('version', 'version_comment', 'sql_mode', 'character_set_client',
+'character_set_connection', 'collation_connection', 'max_allowed_packet',
 'autocommit', 'completion_type', 'transaction_isolation', 'tx_isolation', 'innodb_lock_wait_timeout', 'lock_wait_timeout',
 'wait_timeout', 'net_write_timeout', 'max_execution_time', 'max_statement_time', 'idle_transaction_timeout',
 'idle_write_transaction_timeout', 'idle_readonly_transaction_timeout', 'read_only', 'innodb_read_only', 'transaction_read_only',
@@ -49,13 +50,20 @@ func checkServer(vars map[string]string) error {
 type mode struct {
 	sqlscan.Dialect
 	unreadable bool // quotes may end elsewhere than the scanner thinks
+
+	charset, collation string // of a string literal; the collation is empty if the server converts it
 }
 
 func newMode(vars map[string]string) mode {
 	var major, minor, patch int // left at 0, they make the scanner distrust versioned comments
 	_, _ = fmt.Sscanf(vars["version"], "%d.%d.%d", &major, &minor, &patch)
 	sqlMode := vars["sql_mode"]
+	charset, collation := cmp.Or(vars["character_set_client"], "utf8mb4"), ""
+	if vars["character_set_connection"] == charset {
+		collation = vars["collation_connection"]
+	}
 	return mode{
+		charset: charset, collation: collation,
 		Dialect: sqlscan.Dialect{
 			MySQL: true, MariaDB: isMariaDB(vars), Version: major*10000 + minor*100 + patch,
 			BackslashEscapes: !strings.Contains(sqlMode, "NO_BACKSLASH_ESCAPES"),
@@ -69,15 +77,18 @@ func newMode(vars map[string]string) mode {
 // A server holds a session's own settings, and writes the SQL that replaces them
 // for a transaction and restores them afterwards.
 type server struct {
-	variables map[string]string
-	mariadb   bool
-	isolation string  // the name of that variable
-	waits     []limit // bound a statement
-	backstops []limit // end the session when the client has frozen or is cut off
+	variables           map[string]string
+	mariadb             bool
+	maxPacket           int
+	ownLimit            int64   // the ceiling on a statement's time, in the unit of withLimit
+	isolation, readOnly string  // the names of those variables
+	waits               []limit // bound a statement
+	backstops           []limit // end the session when the client has frozen or is cut off
 
-	begin, restore string // the assignments that are the same for every transaction
-	relock         string // the assignment that takes KILL's named lock, unless it is held
-	prefix         string // on MariaDB, gives one statement the time that is left
+	begin, restore           string // the assignments that are the same for every transaction
+	relock                   string // the assignment that takes KILL's named lock, unless it is held
+	lockWrites, unlockWrites string // the assignments that take and free the lock of stopWritesAtDeadline
+	prefix                   string // on MariaDB, gives one statement the time that is left
 }
 
 // A limit is a session variable that bounds time.
@@ -88,19 +99,20 @@ type limit struct {
 }
 
 func newServer(vars map[string]string, lock string) *server {
-	sv := &server{variables: vars, mariadb: isMariaDB(vars), isolation: "transaction_isolation"}
+	sv := &server{variables: vars, mariadb: isMariaDB(vars), isolation: "transaction_isolation", readOnly: "transaction_read_only"}
+	sv.maxPacket = int(integer(vars["max_allowed_packet"]))
 	if vars[sv.isolation] == "" {
-		sv.isolation = "tx_isolation"
+		sv.isolation, sv.readOnly = "tx_isolation", "tx_read_only"
 	}
-	// With autocommit off, nothing commits by itself even after the server has
-	// rolled the transaction back.
-	sv.begin, sv.restore = "SET autocommit=0", "SET autocommit="+vars["autocommit"]
+	sv.restore = "SET autocommit=" + vars["autocommit"] + ", @txbound_deadline=NULL"
 	if own := cmp.Or(vars["completion_type"], "NO_CHAIN"); own != "NO_CHAIN" { // some proxies know only a bare COMMIT
 		sv.begin += ", completion_type='NO_CHAIN'"
 		sv.restore += ", completion_type='" + own + "'"
 	}
 	if lock != "" {
 		sv.relock = fmt.Sprintf(", @txbound_lock=IFNULL(IS_USED_LOCK('%s'), GET_LOCK('%[1]s', 0))", lock)
+		sv.lockWrites = strings.ReplaceAll(sv.relock, lock, lock+writesLock)
+		sv.unlockWrites = ", @txbound_lock=RELEASE_LOCK('" + lock + writesLock + "')"
 	}
 	sv.waits = []limit{sv.limit("innodb_lock_wait_timeout", time.Second, 0), sv.limit("lock_wait_timeout", time.Second, 0)}
 	sv.backstops = []limit{sv.limit("net_write_timeout", time.Second, math.MaxInt32)}
@@ -108,6 +120,7 @@ func newServer(vars map[string]string, lock string) *server {
 		sv.addMariaDBLimits()
 	} else {
 		sv.waits = append(sv.waits, sv.limit("max_execution_time", time.Millisecond, math.MaxInt32))
+		sv.ownLimit = sv.waits[len(sv.waits)-1].ceiling
 		sv.backstops = append(sv.backstops, sv.limit("wait_timeout", time.Second, math.MaxInt32))
 	}
 	return sv
@@ -122,11 +135,12 @@ func (sv *server) addMariaDBLimits() {
 		}
 	}
 
-	sv.restore += ", @txbound_deadline=NULL"
+	sv.ownLimit = math.MaxInt64
 	// The server works this out at each run, so one prepared text serves any budget.
 	left := fmt.Sprintf("GREATEST(@txbound_deadline-@@timestamp, %g)", engine.MinLimit.Seconds())
 	if own, _ := strconv.ParseFloat(sv.variables["max_statement_time"], 64); own > 0 {
 		left = fmt.Sprintf("LEAST(%s, %f)", left, own)
+		sv.ownLimit = int64(math.Round(own * 1e6))
 	}
 	// The binary log may keep the text, and a restore from it must run with no
 	// limit. The tool that replays it sets pseudo_slave_mode.
@@ -164,11 +178,8 @@ func appendLimits(b []byte, limits []limit, d time.Duration) []byte {
 // appendWaits appends the assignments that let statements be stopped after left.
 func (sv *server) appendWaits(b []byte, left time.Duration) []byte {
 	b = append(appendLimits(b, sv.waits, left), sv.relock...)
-	if sv.mariadb {
-		b = append(b, ", @txbound_deadline=@@timestamp+"...)
-		b = strconv.AppendFloat(b, (left + 100*time.Microsecond).Seconds(), 'f', 6, 64)
-	}
-	return b
+	b = append(b, ", @txbound_deadline=@@timestamp+"...)
+	return strconv.AppendFloat(b, max(left+100*time.Microsecond, 0).Seconds(), 'f', 6, 64)
 }
 
 // renewSQL renews the limits of a transaction's statements.
@@ -176,18 +187,18 @@ func (sv *server) renewSQL(left time.Duration) string {
 	return "SET" + string(sv.appendWaits(nil, left)[len(","):])
 }
 
-// settingsSQL gives the session the limits and the isolation level of tx.
-func (sv *server) settingsSQL(tx engine.Tx, deadline, now time.Time) string {
-	b := append(make([]byte, 0, 512), sv.begin...)
-	b = sv.appendWaits(b, deadline.Sub(now))
+// appendSettings appends a SET that gives the session the limits and the isolation
+// level of tx. A transaction has autocommit off, so that nothing commits by itself even
+// after the server has rolled it back.
+func (sv *server) appendSettings(b []byte, tx engine.Tx, transaction bool, deadline, now time.Time) []byte {
+	if transaction {
+		b = append(b, "SET autocommit=0"...)
+	} else {
+		b = append(b, "SET autocommit=1"...)
+	}
+	b = sv.appendWaits(append(b, sv.begin...), deadline.Sub(now))
 	b = appendLimits(b, sv.backstops, tx.Deadline.Sub(now)+tx.Grace)
-	return string(b) + sv.assignIsolation(tx, strings.ReplaceAll(tx.Isolation.String(), " ", "-"))
-}
-
-// restoreSQL undoes settingsSQL. It turns autocommit on, which would commit a
-// transaction that is still open.
-func (sv *server) restoreSQL(tx engine.Tx) string {
-	return sv.restore + sv.assignIsolation(tx, sv.variables[sv.isolation])
+	return append(b, sv.assignIsolation(tx, strings.ReplaceAll(tx.Isolation.String(), " ", "-"))...)
 }
 
 func (sv *server) assignIsolation(tx engine.Tx, level string) string {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/txbound/txbound/internal/sqlguard"
 	"github.com/txbound/txbound/internal/sqlscan"
 )
 
@@ -24,10 +23,18 @@ type session struct {
 	mode   mode
 	stale  bool // a statement may have outdated server and mode
 
-	database  string                            // the current one; empty until it has been asked for
-	prepared  map[*sqlguard.Prepared]driverStmt // the statements that the user has prepared
-	saved     map[string]string                 // for a user variable, the one that holds its original value
-	poolLocks bool                              // work done directly on the pool may hold named locks
+	hasFlags bool  // the DSN has multiStatements and interpolateParams
+	step     int64 // the latest number that a flight has used
+	flight   flight
+	queue    queue
+
+	// It may have a transaction open, or lack KILL's lock. Starting one puts both right.
+	needsStart bool
+
+	database  string                   // the current one; empty until it has been asked for
+	prepared  map[preparedKey]keptStmt // the statements that the user has prepared
+	saved     map[string]string        // for a user variable, the one that holds its original value
+	poolLocks bool                     // work done directly on the pool may hold named locks
 
 	lastUsed   time.Time
 	generation int64 // the pool's, when the session last went back to it
@@ -36,8 +43,10 @@ type session struct {
 // IsValid tells database/sql whether to keep a session that has come back.
 func (s *session) IsValid() bool {
 	s.generation = s.pool.generation.Load()
-	return s.life.Err() == nil && s.driverConn.IsValid()
+	return s.works()
 }
+
+func (s *session) works() bool { return s.life.Err() == nil && s.driverConn.IsValid() }
 
 // ResetSession tells database/sql whether it may lend an idle session.
 func (s *session) ResetSession(ctx context.Context) error {
@@ -70,10 +79,11 @@ func (s *session) used(err error) error {
 func (s *session) noteDirect(query string) {
 	info, err := s.mode.Scan(query)
 	if unread := err != nil || info.Opaque; unread || info.Session {
-		s.stale, s.database, s.saved = true, "", nil
+		s.stale, s.needsStart, s.database, s.saved = true, true, "", nil
 	} else if names, ok := s.mode.AssignedVariables(query, info); len(names) > 0 || !ok {
 		s.saved = nil
 	}
+	s.needsStart = s.needsStart || releasesAllLocks(query)
 	s.poolLocks = s.poolLocks || info.Call || sqlscan.Mentions(query, "get_lock")
 }
 

@@ -4,10 +4,11 @@ import (
 	"context"
 	"database/sql/driver"
 	"errors"
-	"fmt"
 	"strings"
+	"time"
 
 	"github.com/txbound/txbound/internal/sqlguard"
+	"github.com/txbound/txbound/internal/sqlscan"
 	"github.com/txbound/txbound/txn/engine"
 )
 
@@ -28,7 +29,7 @@ func (c *conn) CheckStatement(st *engine.Statement, query string) error {
 	}
 	stmt, err := c.prepare(c.bind(st.Context()), query)
 	if err == nil {
-		c.keep(nil, stmt)
+		c.oneShot = stmt.Stmt
 	}
 	return err
 }
@@ -41,44 +42,116 @@ func send[R any](c *conn, st *engine.Statement, query string, prepared *sqlguard
 	asPrepared func(driverStmt, context.Context, []driver.NamedValue) (R, error),
 ) (result R, err error) {
 	c.noteSleep(query)
-	prefix, err := c.ready(st, query)
+	info, err := c.scan(st.Context(), query)
+	if c.tx.Single {
+		err = c.chooseWay(st.Context(), query, info, err)
+	}
 	if err != nil {
 		return result, err
 	}
 	ctx := c.bind(st.Context())
-	stmt, ok := c.prepared[prepared]
-	if !ok {
-		query = prefix + query
-		if prepared == nil {
-			if err := c.awaitTurnToSleep(); err != nil {
-				return result, err
-			}
-			if result, err = asText(c.driverConn, ctx, query, args); !errors.Is(err, driver.ErrSkip) {
-				return result, err
-			}
-		}
-		if stmt, err = c.prepare(ctx, query); err != nil {
-			return result, err
-		}
-		c.keep(prepared, stmt)
+	size, shares := c.mayShare(query, info, args)
+	if shares = shares && prepared == nil && c.way != bare; shares {
+		err = c.readyToRide(st, query, info)
+	} else {
+		err = c.ready(st, query, info)
 	}
-	if want := stmt.NumInput(); want >= 0 && want != len(args) {
-		return result, fmt.Errorf("sql: expected %d arguments, got %d", want, len(args))
-	}
-	if err := c.awaitTurnToSleep(); err != nil {
+	if err != nil {
 		return result, err
 	}
-	return asPrepared(stmt, ctx, args)
+	if prepared != nil {
+		return sendPrepared(c, st, query, info, prepared, args, asPrepared)
+	}
+
+	text := c.limited(st, query, info, false)
+	if len(c.flight.parts) > 0 {
+		if c.fits(size + len(text) - len(query)) {
+			all, allArgs := c.board(text, args)
+			result, err = asText(c.driverConn, ctx, all, allArgs)
+			if c.dispatched(err); !unsent(err) {
+				_, err = c.land(st.Context(), err)
+				return result, err
+			}
+		}
+		c.answer.sent, c.answer.restores = false, false
+		if _, err := c.land(st.Context(), c.fly(st.Context())); err != nil {
+			return result, err
+		}
+		shares = false
+	}
+	if !shares {
+		if err := c.dispatch(st); err != nil {
+			return result, err
+		}
+	}
+	result, err = asText(c.driverConn, ctx, text, args)
+	if c.dispatched(err); !errors.Is(err, driver.ErrSkip) {
+		return result, err
+	}
+	stmt, err := c.prepare(ctx, text)
+	if err != nil {
+		return result, err
+	}
+	c.oneShot = stmt.Stmt
+	return execute(c, st, stmt, args, asPrepared)
 }
 
-// keep holds stmt until the user closes prepared or, if that is nil, until Finish.
-func (c *conn) keep(prepared *sqlguard.Prepared, stmt driverStmt) {
-	if prepared == nil {
-		c.oneShot = stmt.Stmt
-		return
+// sendPrepared runs a statement that the user has prepared.
+func sendPrepared[R any](c *conn, st *engine.Statement, query string, info sqlscan.Info, prepared *sqlguard.Prepared, args []driver.NamedValue,
+	call func(driverStmt, context.Context, []driver.NamedValue) (R, error),
+) (result R, err error) {
+	key := preparedKey{Prepared: prepared, bare: c.way == bare, readOnly: c.way == bare && c.tx.ReadOnly}
+	kept, ok := c.prepared[key]
+	if ok && key.bare && !c.stillServes(kept.limit, st.Deadline()) {
+		_ = kept.Close()
+		delete(c.prepared, key)
+		ok = false
 	}
+	if !key.bare {
+		query = c.limited(st, query, info, true)
+	} else if !ok {
+		kept.limit = limitFor(st.Deadline())
+		query = c.withLimit(query, kept.limit)
+	}
+	if !ok {
+		if kept.driverStmt, err = c.prepare(c.bind(st.Context()), query); err != nil {
+			return result, err
+		}
+		c.keep(key, kept)
+	}
+	return execute(c, st, kept.driverStmt, args, call)
+}
+
+func execute[R any](c *conn, st *engine.Statement, stmt driverStmt, args []driver.NamedValue,
+	call func(driverStmt, context.Context, []driver.NamedValue) (R, error),
+) (result R, err error) {
+	if err := stmt.checkCount(args); err != nil {
+		return result, err
+	}
+	if err := c.dispatch(st); err != nil {
+		return result, err
+	}
+	result, err = call(stmt, c.bind(st.Context()), args)
+	c.dispatched(err)
+	return result, err
+}
+
+// A statement that the user has prepared has one text in a transaction, and others
+// when it is bare.
+type preparedKey struct {
+	*sqlguard.Prepared
+	bare, readOnly bool
+}
+
+type keptStmt struct {
+	driverStmt
+	limit time.Duration // in its text, if it is bare
+}
+
+// keep holds stmt until the user closes it.
+func (c *conn) keep(key preparedKey, stmt keptStmt) {
 	if c.prepared == nil {
-		c.prepared = make(map[*sqlguard.Prepared]driverStmt)
+		c.prepared = make(map[preparedKey]keptStmt)
 	}
 	c.closeUnusedStatements()
 	for other, stmt := range c.prepared {
@@ -88,7 +161,7 @@ func (c *conn) keep(prepared *sqlguard.Prepared, stmt driverStmt) {
 		_ = stmt.Close()
 		delete(c.prepared, other)
 	}
-	c.prepared[prepared] = stmt
+	c.prepared[key] = stmt
 }
 
 // maxPrepared bounds the statements that a session keeps, because we learn late
@@ -106,37 +179,81 @@ func (s *session) closeUnusedStatements() {
 	}
 }
 
-// ready refuses query or gets the connection ready for it. It returns what must
-// be put in front of it.
-func (c *conn) ready(st *engine.Statement, query string) (prefix string, err error) {
-	ctx := st.Context()
+// scan describes query, or refuses it.
+func (c *conn) scan(ctx context.Context, query string) (sqlscan.Info, error) {
 	if err := c.refresh(ctx); err != nil {
-		return "", err
+		return sqlscan.Info{}, err
 	}
 	info, err := c.mode.Scan(query)
-	if err != nil {
-		return "", err
+	info.Opaque = info.Opaque || err == nil && c.mode.unreadable && hasSemicolon(query)
+	return info, err
+}
+
+func hasSemicolon(query string) bool { return strings.Contains(query, ";") }
+
+// mayShare reports whether query may follow other statements in one text, and if so
+// bounds its size.
+func (c *conn) mayShare(query string, info sqlscan.Info, args []driver.NamedValue) (size int, ok bool) {
+	if !c.canRide() || !info.Plain || info.HidesErrors || releasesAllLocks(query) ||
+		(sqlscan.Mentions(query, "_count") || sqlscan.Mentions(query, "found_rows")) && readsDiagnostics.MatchString(query) {
+		return 0, false
 	}
-	info.Opaque = info.Opaque || c.mode.unreadable && strings.Contains(query, ";")
-	if err := c.limit(ctx, st.Deadline(), query); err != nil {
-		return "", err
+	return inlineSize(query, args)
+}
+
+// ready gets the connection ready for a statement that goes by itself.
+func (c *conn) ready(st *engine.Statement, query string, info sqlscan.Info) error {
+	ctx := st.Context()
+	if c.way != bare {
+		if err := c.sendOwed(ctx, st.Deadline(), query); err != nil {
+			return err
+		}
+		if err := st.Interrupted(); err != nil {
+			return err
+		}
 	}
 	if err := c.note(ctx, query, info); err != nil {
-		return "", err
+		return err
 	}
-	if info.Opaque {
-		err = c.setProbe(ctx, mayCommit)
-	} else if info.HidesErrors {
-		err = c.setProbe(ctx, mayRollBack)
+	switch {
+	case info.Opaque && c.way == inTransaction:
+		return c.setProbe(ctx, mayCommit)
+	case info.HidesErrors:
+		return c.setProbe(ctx, mayRollBack)
 	}
-	if err != nil {
-		return "", err
+	return nil
+}
+
+// readyToRide leaves in the flight what must precede the statement.
+func (c *conn) readyToRide(st *engine.Statement, query string, info sqlscan.Info) error {
+	if err := c.note(st.Context(), query, info); err != nil {
+		return err
 	}
-	if c.server.prefix == "" || !info.Plain && !info.Call {
-		return "", nil
+	if err := c.dispatch(st); err != nil {
+		return err
 	}
-	st.Limited()
-	return c.server.prefix, nil
+	if err := c.addLimits(st.Deadline(), query); err != nil {
+		c.answer.sent = false
+		return err
+	}
+	c.addHeld(true)
+	return nil
+}
+
+// board returns the flight with a statement at its end, and leaves the flight as it was.
+// A read-only one by itself can be followed by the restore, as no error misleads.
+func (c *conn) board(query string, args []driver.NamedValue) (string, []driver.NamedValue) {
+	f := c.flight
+	f.addArgs(args)
+	if c.way == afterSet && c.tx.ReadOnly && c.canRestoreAtOnce() && len(c.changes.variables) == 0 && !c.changes.locks {
+		if body, _, ok := c.mode.Closed(query); ok && c.fits(2*len(c.flight.text)+len(query)) {
+			c.answer.restores = true
+			return string(c.appendRestore(append(append(f.text, body...), separator...), !c.tx.Pinned)), f.args
+		}
+	}
+	f.text = append(f.text, query...)
+	c.flight.text, c.flight.args = f.text[:len(c.flight.text)], f.args[:len(c.flight.args)] // they may have grown
+	return string(f.text), f.args
 }
 
 func (c *conn) Finish(ctx context.Context, err error) error {
@@ -147,8 +264,11 @@ func (c *conn) Finish(ctx context.Context, err error) error {
 	if s := c.sleeping.Swap(nil); s != nil {
 		close(s.awake)
 	}
-	if err != nil {
+	if err != nil || c.way != inTransaction {
 		err = c.used(err)
+	}
+	if c.way != inTransaction {
+		c.noteAnswer(ctx, err)
 	}
 	return c.checkProbe(ctx, err)
 }

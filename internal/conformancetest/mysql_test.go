@@ -20,8 +20,8 @@ type mySQL struct {
 
 func (m mySQL) target(name string) conformance.Target {
 	return conformance.Target{
-		Name: name, Kind: m.kind, Open: m.open,
-		TLS: m.tls, MultiStatements: m.multi, BareContextErrors: m.throughSQL,
+		Name: name, Kind: m.kind, Open: m.open, SingleReads: true,
+		TLS: m.tls, MultiStatements: m.multi, BareContextErrors: m.throughSQL, HoldsWrites: m.interpolate && m.multi,
 	}
 }
 
@@ -49,6 +49,9 @@ type mysqlDB struct {
 
 func (d mysqlDB) Autocommit(limit time.Duration) conformance.Querier {
 	return d.way.querier(d.DB.Autocommit(limit))
+}
+func (d mysqlDB) Queued(limit time.Duration) conformance.Querier {
+	return sqlQuerier{d.DB.Autocommit(limit).Queued()}
 }
 func (d mysqlDB) SQL(limit time.Duration) *sql.DB { return d.DB.Autocommit(limit).SQL() }
 func (d mysqlDB) Raw() conformance.Querier        { return sqlQuerier{d.Pool()} }

@@ -26,7 +26,7 @@ type postgres struct {
 
 func (p postgres) target(name string) conformance.Target {
 	return conformance.Target{
-		Name: name, Kind: p.kind, Open: p.open, SingleReads: !p.unconfigured,
+		Name: name, Kind: p.kind, Open: p.open, SingleReads: !p.unconfigured, HoldsWrites: true,
 		TLS: p.tls, PgBouncer: p.pgbouncer, MultiStatements: true, BareContextErrors: p.throughSQL,
 	}
 }
@@ -73,6 +73,12 @@ type pgxDB struct {
 
 func (d pgxDB) Autocommit(limit time.Duration) conformance.Querier {
 	return d.way.querier(d.db.Autocommit(limit))
+}
+func (d pgxDB) Queue(ctx context.Context, sql string, args ...any) error {
+	return d.db.Queue(ctx, sql, args...)
+}
+func (d pgxDB) Queued(limit time.Duration) conformance.Querier {
+	return pgxQuerier{d.db.Autocommit(limit).Queued()}
 }
 func (d pgxDB) SQL(limit time.Duration) *sql.DB          { return d.db.Autocommit(limit).SQL() }
 func (d pgxDB) Shutdown(ctx context.Context) error       { return d.db.Shutdown(ctx) }

@@ -36,6 +36,7 @@ func TestConformance(t *testing.T) {
 		mySQL{kind: mysql84}.target("mysql-default"),
 		mySQL{kind: mysql84, interpolate: true, tls: true}.target("mysql-interpolate-tls"),
 		mySQL{kind: mysql84, multi: true, throughSQL: true}.target("mysql-multi-sql"),
+		mySQL{kind: mysql84, interpolate: true, multi: true}.target("mysql-interpolate-multi"),
 		mySQL{kind: mariadb}.target("mariadb-default"),
 		mySQL{kind: mariadb, interpolate: true, multi: true}.target("mariadb-interpolate-multi"),
 		mySQL{kind: mariadb, tls: true, throughSQL: true}.target("mariadb-tls-sql"),

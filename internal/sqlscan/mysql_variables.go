@@ -25,8 +25,9 @@ func (d Dialect) AssignedVariables(sql string, info Info) (names []string, ok bo
 			continue
 		}
 		name, plain := variableName(l.tok)
-		if l.advance(); l.tok.isSymbol('.') { // part of the name
-			return nil, false
+		end := l.pos
+		for l.advance(); l.tok.isSymbol('.') || l.tok.kind == word && l.pos-len(l.tok.text) == end && !plain; l.advance() {
+			plain, end = false, l.pos // a dot is part of the name
 		}
 		if !info.Plain || into || l.tok.isSymbol(':') {
 			if !plain {

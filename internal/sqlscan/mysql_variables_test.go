@@ -21,6 +21,9 @@ func TestAssignedVariables(t *testing.T) {
 		"SET @a = 1, @'b' = 2":                       "a b",
 		"CALL p(@out)":                               "out",
 		"SELECT 1 /*!50000 , @a := 1 */":             "a",
+		"SELECT @a.b.c, @d. , @e := 1":               "e",
+		"SELECT @a.b := 1":                           "unreadable",
+		"SELECT 1 INTO @a.b":                         "unreadable",
 		"SET @a.b = 1":                               "unreadable",
 		"SET @`a b` = 1":                             "unreadable",
 	} {

@@ -170,5 +170,5 @@ func beginsTransaction(keywords string) error {
 
 func commitsImplicitly(keywords string) error {
 	return fmt.Errorf("%s would commit the unit's transaction implicitly: "+
-		"run DDL and administrative statements on the pool, outside the unit", keywords)
+		"run DDL and administrative statements outside the unit, on the autocommit handle or the pool", keywords)
 }

@@ -29,6 +29,10 @@ type DB interface {
 	Raw() Querier
 	// SQL returns the sql.DB of the handle from Autocommit.
 	SQL(limit time.Duration) *sql.DB
+	// Queue is the adapter's method of that name.
+	Queue(ctx context.Context, sql string, args ...any) error
+	// Queued returns the adapter's handle of that name, made from that of Autocommit.
+	Queued(limit time.Duration) Querier
 	CreateKeyTable(ctx context.Context) error
 	Shutdown(ctx context.Context) error
 	Close() error
@@ -84,6 +88,9 @@ type Target struct {
 	// SingleReads says that an autocommitted SELECT takes no round trip for COMMIT.
 	SingleReads bool
 
+	// HoldsWrites says that Queue holds a write back, rather than run it at once.
+	HoldsWrites bool
+
 	// BareContextErrors says that statements go through a plain *sql.DB. That
 	// answers a context which has ended with its bare error, without calling the
 	// adapter, and may do the same in Rows.Err.
@@ -106,7 +113,7 @@ func allCases() []testCase {
 		budgetCases(), limitCases(), stopCases(), cancelCases(), networkCases(), commitCases(),
 		outcomeCases(), controlCases(), misuseCases(), reportCases(), autocommitCases(),
 		nestCases(), retryCases(), hookCases(), onceCases(), shedCases(), modelCases(),
-		readCases(), doubtCases(), pinnedCases(), turnCases(), recoveryCases(), settingsCases(), explainCases(), shutdownCases(), idleCases(), sessionCases(),
+		readCases(), doubtCases(), pinnedCases(), turnCases(), recoveryCases(), settingsCases(), explainCases(), shutdownCases(), idleCases(), sessionCases(), queueCases(),
 	)
 }
 

@@ -26,6 +26,10 @@ func readCases() []testCase {
 
 func readTrips(t *testing.T, f *fixture) {
 	db, tenantQuery := f.openTenanted(setup{proxy: true}, nil)
+	tenanted := db
+	if !f.Kind.IsPostgres() { // there Settings need a SET of their own
+		db = f.open(setup{proxy: true})
+	}
 	ctx, query := as(t.Context(), "acme"), f.sql.bind("SELECT n FROM counters WHERE id = ?")
 	trips := func(read func() Row) int {
 		least := 100
@@ -42,7 +46,7 @@ func readTrips(t *testing.T, f *fixture) {
 	assert.Equal(t, txn.Committed, db.lastReport().Outcome)
 
 	var tenant string
-	require.NoError(t, db.Autocommit(long).QueryRow(ctx, tenantQuery).Scan(&tenant))
+	require.NoError(t, tenanted.Autocommit(long).QueryRow(ctx, tenantQuery).Scan(&tenant))
 	assert.Equal(t, "acme", tenant)
 	f.requireIdle()
 }
