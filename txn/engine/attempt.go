@@ -36,7 +36,7 @@ type attempt struct {
 	answered     txn.Outcome // set by a statement that commits itself, unless it surely failed
 	partial      *txn.Error  // set if a statement committed by itself; it outranks any other error
 	hooks        []hook
-	beforeCommit []beforeCommit
+	beforeCommit []beforeCommit // those that have yet to run
 	once         onceState
 
 	overdue   *time.Timer    // started when the outermost context ends; see Unit.contextEnded
@@ -66,6 +66,7 @@ func (a *attempt) start(ctx context.Context, cancel context.CancelFunc, kind kin
 	c, e := a.call, a.call.engine
 	a.changed.L = &a.mu
 	a.root = Unit{caller: &c.ctx, ctx: ctx, cancel: cancel, attempt: a, kind: kind, name: c.spec.Name, start: c.start, deadline: c.deadline}
+	a.root.poolWait, a.root.inDatabaseBefore = c.report.PoolWait, -c.report.InDatabase
 	a.innermost = &a.root
 	a.root.openFrame()
 

@@ -50,7 +50,7 @@ func (u *Unit) completeStatements() {
 	leftOpen, inOwnFrame := ours && st.state != sending, a.top == u.frame
 	a.mu.Unlock()
 	if ours {
-		if !leftOpen || !st.mu.TryLock() {
+		if !leftOpen || !st.lockUnlessRead() {
 			return // some goroutine is still at it, so markReturned fails the unit
 		}
 		st.discardResults(txn.ErrUnitDone)
@@ -60,6 +60,22 @@ func (u *Unit) completeStatements() {
 	if u.parent != nil && u.ownsFrame() && inOwnFrame || u.parent == nil && a.holdsMany() {
 		_, _ = u.do(u.context(), "", func(st *Statement) error { return a.conn.Flush(st.Context(), st.deadline) })
 	}
+}
+
+// lockUnlessRead takes st.mu and returns true, unless its reader has it. It waits
+// for the results to be buffered, if that is under way.
+func (st *Statement) lockUnlessRead() bool {
+	if st.mu.TryLock() {
+		return true
+	}
+	a := st.unit.attempt
+	a.mu.Lock()
+	wait := st.state == buffering
+	a.mu.Unlock()
+	if wait {
+		st.mu.Lock()
+	}
+	return wait
 }
 
 // holdsMany asks a [Holder], if nothing else can be using it.
@@ -84,6 +100,8 @@ func (u *Unit) markReturned(callbackErr error) failure {
 		u.fail(NoFault, errStillNested)
 	case a.stmt != nil && a.stmt.unit == u:
 		u.fail(NoFault, busy("the callback returned while a statement was still running"))
+	case u.parent == nil && len(a.beforeCommit) > 0:
+		u.fail(NoFault, busy("a BeforeCommit function was added too late to run"))
 	}
 	u.returned = true
 
@@ -95,6 +113,8 @@ func (u *Unit) markReturned(callbackErr error) failure {
 		u.fail(NoFault, callbackErr)
 	case callbackErr != nil:
 		f.fail(failure{cause: u.error(ignored(callbackErr)), outcome: txn.RolledBack, origin: fromCallback})
+	case before.cause != nil:
+		f.fail(before) // u's caller is told of it, so no ROLLBACK TO may undo it now
 	case u.parent == nil:
 		f.moveTo(committing)
 	case u.ownsFrame() && f.moveTo(committed):

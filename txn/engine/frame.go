@@ -72,10 +72,7 @@ func (f *frame) moveTo(next state) bool {
 
 // fail records a failure of f and of the frames open inside it.
 func (f *frame) fail(why failure) {
-	if f.state != running {
-		if f.state == failed && f.origin == fromStatement {
-			f.origin = 0 // undoing that statement would not undo this
-		}
+	if f.state != running && f.state != failed {
 		return
 	}
 	for inner := range f.andInner {
@@ -83,6 +80,8 @@ func (f *frame) fail(why failure) {
 			if inner.failure = why; inner != f {
 				inner.origin = 0
 			}
+		} else if inner.origin == fromStatement {
+			inner.origin = 0 // undoing that statement would not undo this
 		}
 	}
 	f.unit.attempt.changed.Broadcast()

@@ -65,16 +65,17 @@ func (u *unitContext) BeforeCommit(fn func(context.Context) error) error {
 // runBeforeCommit runs them in the outermost unit, while that is healthy.
 func (u *Unit) runBeforeCommit() error {
 	a := u.attempt
-	for i := 0; ; i++ { // each may add more
+	for { // each may add more
 		a.mu.Lock()
-		if i < len(a.beforeCommit) && u.children > 0 {
+		if len(a.beforeCommit) > 0 && u.children > 0 {
 			u.fail(NoFault, errStillNested)
 		}
-		if i == len(a.beforeCommit) || u.usable(time.Now()) != nil {
+		if len(a.beforeCommit) == 0 || u.usable(time.Now()) != nil {
 			a.mu.Unlock()
 			return nil
 		}
-		next := a.beforeCommit[i]
+		next := a.beforeCommit[0]
+		a.beforeCommit = a.beforeCommit[1:]
 		kept := next.frame.kept()
 		a.mu.Unlock()
 		if kept {

@@ -29,6 +29,7 @@ type Statement struct {
 	// Guarded by attempt.mu.
 	state      statementState
 	recovering bool        // see recovers
+	skipped    bool        // its reader has closed it, with rows left; see Skip
 	ifLost     txn.Outcome // see CommitsItself
 
 	// mu is held during each read of the results. Between reads the engine may
@@ -220,7 +221,9 @@ func (st *Statement) end(err error) {
 		}
 	}
 	a.checkPartial(err)
-	st.stopIfExpired(now)
+	if st.stopIfExpired(now); st.skipped && err != nil && !now.Before(st.deadline) {
+		u.stop(txn.TimedOut, txn.ErrTimeout) // the server's limit has ended it
+	}
 	f := u.frame
 	if err != nil {
 		err = u.failBy(err)

@@ -55,10 +55,10 @@ func (u *Unit) stopIfExpired(now time.Time) {
 	u.stop(outcome, cause)
 }
 
-// stopIfExpired also looks at the statement's own context.
+// stopIfExpired also looks at the statement's own context, until its reader is done with it.
 func (st *Statement) stopIfExpired(now time.Time) {
 	st.unit.stopIfExpired(now)
-	if outcome, cause := expired(st.ctx.values, st.deadline, now); cause != nil {
+	if outcome, cause := expired(st.ctx.values, st.deadline, now); cause != nil && !st.skipped {
 		st.unit.stop(outcome, cause)
 	}
 }

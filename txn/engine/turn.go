@@ -139,7 +139,20 @@ func (st *Statement) Skip(next func() (more bool, err error)) error {
 		if began.IsZero() {
 			began = time.Now()
 		} else if !st.Autocommit() && time.Since(began) > skipFor {
+			st.markSkipped()
 			return nil
 		}
 	}
+}
+
+// markSkipped keeps the end of the statement's own context from stopping the unit.
+// To its reader the statement is over, and a deferred cancel usually comes next.
+func (st *Statement) markSkipped() {
+	a := st.unit.attempt
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.stmt == st {
+		st.stopIfExpired(time.Now())
+	}
+	st.skipped = true
 }

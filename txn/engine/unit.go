@@ -24,7 +24,9 @@ type Unit struct {
 	start    time.Time
 	deadline time.Time
 
-	inDatabaseBefore time.Duration // the attempt's, when it started
+	// A unit may outlive its attempt, so it never reads the call's report.
+	poolWait         time.Duration // zero if it is nested
+	inDatabaseBefore time.Duration // the attempt's when it started, less any that earlier attempts took
 
 	// Guarded by attempt.mu.
 	returned bool // its callback has, or it was committed or rolled back by hand
@@ -72,11 +74,9 @@ func (u *Unit) fail(fault Fault, cause error) {
 // error describes a failure of u at this moment. The caller holds attempt.mu.
 func (u *Unit) error(cause error) *txn.Error {
 	a, now := u.attempt, time.Now()
-	e := a.call.error(txn.PhaseCallback, cause)
-	e.Session, e.InDatabase = a.session.ID, e.InDatabase+a.inDatabase
-	if u.parent != nil {
-		e.Name, e.Budget, e.Elapsed = u.name, u.deadline.Sub(u.start), now.Sub(u.start)
-		e.PoolWait, e.InDatabase = 0, a.inDatabase-u.inDatabaseBefore
+	e := &txn.Error{
+		Name: u.name, Phase: txn.PhaseCallback, Budget: u.deadline.Sub(u.start), Elapsed: now.Sub(u.start),
+		PoolWait: u.poolWait, InDatabase: a.inDatabase - u.inDatabaseBefore, Session: a.session.ID, Cause: cause,
 	}
 	inner := a.innermost
 	if st := a.stmt; st != nil {
