@@ -79,8 +79,10 @@ func (s *Server) Fresh(t testing.TB) *Database {
 
 // NewDatabase creates an empty database with a random name. The caller closes it.
 func (s *Server) NewDatabase(ctx context.Context) (*Database, error) {
-	return s.OpenDatabase(ctx, "txbound_"+strings.ToLower(rand.Text()[:16]))
+	return s.OpenDatabase(ctx, randomName())
 }
+
+func randomName() string { return "txbound_" + strings.ToLower(rand.Text()[:16]) }
 
 var plainName = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,62}$`)
 
@@ -88,6 +90,12 @@ var plainName = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,62}$`)
 // Use it to reach a database on a standby, or to give each server behind a
 // [Proxy] one of the same name. The caller closes it.
 func (s *Server) OpenDatabase(ctx context.Context, name string) (*Database, error) {
+	// Nobody can be connected to template0, which would make copying it fail.
+	return s.openDatabase(ctx, name, "template0")
+}
+
+// openDatabase ignores template except on PostgreSQL.
+func (s *Server) openDatabase(ctx context.Context, name, template string) (*Database, error) {
 	if !plainName.MatchString(name) {
 		return nil, fmt.Errorf("testsupport: database name %q does not match %s", name, plainName)
 	}
@@ -105,21 +113,20 @@ func (s *Server) OpenDatabase(ctx context.Context, name string) (*Database, erro
 		return nil, errors.Join(fmt.Errorf("testsupport: %w", err), d.control.Close())
 	}
 	d.Admin.SetMaxIdleConns(8)
-	if err := d.create(ctx); err != nil {
+	if err := d.create(ctx, template); err != nil {
 		return nil, errors.Join(fmt.Errorf("testsupport: create a database on %v at %s: %w", s.Kind, s.Addr(), err), d.Close())
 	}
 	return d, nil
 }
 
-func (d *Database) create(ctx context.Context) error {
+func (d *Database) create(ctx context.Context, template string) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	exists := "SELECT count(*) > 0 FROM information_schema.schemata WHERE schema_name = '" + d.Name + "'"
 	create := "CREATE DATABASE `" + d.Name + "`"
 	if d.Kind.IsPostgres() {
 		exists = "SELECT count(*) > 0 FROM pg_database WHERE datname = '" + d.Name + "'"
-		// Nobody can be connected to template0, which would make this fail.
-		create = `CREATE DATABASE "` + d.Name + `" TEMPLATE template0 STRATEGY FILE_COPY`
+		create = `CREATE DATABASE "` + d.Name + `" TEMPLATE "` + template + `" STRATEGY FILE_COPY`
 	}
 	var found bool
 	if err := d.control.QueryRowContext(ctx, exists).Scan(&found); err != nil || found {
@@ -147,27 +154,30 @@ func (d *Database) release() error {
 func (d *Database) drop() error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	if !d.Kind.IsPostgres() {
-		ids, err := queryIDs(ctx, d.control, "SELECT id FROM information_schema.processlist WHERE db = ?", d.Name)
-		if err != nil {
-			return err
-		}
-		for _, id := range ids {
-			_, _ = d.control.ExecContext(ctx, fmt.Sprint("KILL CONNECTION ", id)) // It may have left by itself.
-		}
-		_, err = d.control.ExecContext(ctx, "DROP DATABASE `"+d.Name+"`")
+	drop := "DROP DATABASE `" + d.Name + "`"
+	if d.Kind.IsPostgres() {
+		// FORCE alone would do, but it waits for the sessions in steps of 100 ms.
+		drop = `DROP DATABASE "` + d.Name + `" WITH (FORCE)`
+	}
+	if err := d.endSessions(ctx); err != nil {
 		return err
 	}
+	_, err := d.control.ExecContext(ctx, drop)
+	return err
+}
 
-	// FORCE alone would do, but it waits for the sessions in steps of 100 ms.
-	if err := poll(ctx, time.Millisecond, func(ctx context.Context) (gone bool, err error) {
-		err = d.control.QueryRowContext(ctx, `SELECT count(pg_terminate_backend(pid)) = 0 FROM pg_stat_activity
-			WHERE datname = $1 AND backend_type = 'client backend'`, d.Name).Scan(&gone)
-		return gone, err
-	}); err != nil {
-		return err
+func (d *Database) endSessions(ctx context.Context) error {
+	if d.Kind.IsPostgres() {
+		return poll(ctx, time.Millisecond, func(ctx context.Context) (gone bool, err error) {
+			err = d.control.QueryRowContext(ctx, `SELECT count(pg_terminate_backend(pid)) = 0 FROM pg_stat_activity
+				WHERE datname = $1 AND backend_type = 'client backend'`, d.Name).Scan(&gone)
+			return gone, err
+		})
 	}
-	_, err := d.control.ExecContext(ctx, `DROP DATABASE "`+d.Name+`" WITH (FORCE)`)
+	ids, err := queryIDs(ctx, d.control, "SELECT id FROM information_schema.processlist WHERE db = ?", d.Name)
+	for _, id := range ids {
+		_, _ = d.control.ExecContext(ctx, fmt.Sprint("KILL CONNECTION ", id)) // It may have left by itself.
+	}
 	return err
 }
 
