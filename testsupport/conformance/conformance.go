@@ -113,7 +113,7 @@ func allCases() []testCase {
 		budgetCases(), limitCases(), stopCases(), cancelCases(), networkCases(), commitCases(),
 		outcomeCases(), controlCases(), misuseCases(), reportCases(), autocommitCases(),
 		nestCases(), retryCases(), hookCases(), onceCases(), shedCases(), modelCases(),
-		readCases(), doubtCases(), pinnedCases(), turnCases(), recoveryCases(), settingsCases(), explainCases(), shutdownCases(), idleCases(), sessionCases(), queueCases(),
+		readCases(), doubtCases(), pinnedCases(), turnCases(), recoveryCases(), recordCases(), settingsCases(), explainCases(), shutdownCases(), idleCases(), sessionCases(), queueCases(),
 	)
 }
 
