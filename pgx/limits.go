@@ -75,7 +75,7 @@ func (c *conn) addBegin(ctx context.Context, deadline time.Time) (err error) {
 	// A SELECT takes the snapshot, so it may go only ahead of a statement that would
 	// do that anyway. One that is prepared costs the server half as much as the SETs.
 	s, f := c.server, &c.prelude
-	maySelect := c.first.Plain && !s.is(deferrable)
+	maySelect := c.first.Plain && !s.is(deferrable|balances)
 	var setAll *pgconn.StatementDescription
 	if maySelect && c.prepared.named && s.limits[txTimeout] == 0 {
 		if setAll, err = c.prepareSetAll(ctx); err != nil {
@@ -98,7 +98,12 @@ func (c *conn) addBegin(ctx context.Context, deadline time.Time) (err error) {
 	if c.state == txHeld {
 		f.command("ROLLBACK")
 	}
-	f.commandAs(stepBegin, "BEGIN", isolation, level, access)
+	if s.is(balances) && isolation+access != "" { // pgpool2 drops every option from a serializable BEGIN
+		f.commandAs(stepBegin, "BEGIN")
+		f.command("SET TRANSACTION", isolation, level, access)
+	} else {
+		f.commandAs(stepBegin, "BEGIN", isolation, level, access)
+	}
 
 	left := c.tx.Deadline.Sub(now)
 	if setAll != nil {

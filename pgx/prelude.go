@@ -18,6 +18,7 @@ import (
 type prelude struct {
 	buf   []byte
 	steps []step // one for each statement
+	text  []byte // scratch space for call
 
 	done   int      // how many steps the server has completed
 	failed bool     // the next one got an error
@@ -48,7 +49,7 @@ func emptied(buf []byte) []byte {
 
 func (f *prelude) empty() bool { return len(f.steps) == 0 }
 
-func (f *prelude) reset() { *f = prelude{buf: emptied(f.buf), steps: f.steps[:0]} }
+func (f *prelude) reset() { *f = prelude{buf: emptied(f.buf), steps: f.steps[:0], text: f.text} }
 
 // command adds a statement with no parameters, given in pieces. It writes Parse
 // by hand because joining them would allocate on every unit.
@@ -81,7 +82,10 @@ func (f *prelude) set(setting string, ms int64) {
 // call adds a statement of ours whose arguments are the numbers, and then the name
 // and the value of each setting.
 func (f *prelude) call(s step, sd *pgconn.StatementDescription, settings []engine.Setting, numbers ...int64) {
-	text, args := make([]byte, 0, 256), make([][]byte, 0, 12)
+	if f.text == nil {
+		f.text = make([]byte, 0, 256) // a nil argument would be NULL
+	}
+	text, args := f.text[:0], make([][]byte, 0, 12)
 	add := func(longer []byte) { text, args = longer, append(args, longer[len(text):]) }
 	for _, n := range numbers {
 		add(strconv.AppendInt(text, n, 10))
@@ -90,7 +94,7 @@ func (f *prelude) call(s step, sd *pgconn.StatementDescription, settings []engin
 		add(append(text, setting.Name...))
 		add(append(text, setting.Value...))
 	}
-	f.buf, f.steps = appendExecution(f.buf, sd, nil, args), append(f.steps, s)
+	f.buf, f.steps, f.text = appendExecution(f.buf, sd, nil, args), append(f.steps, s), emptied(text)
 }
 
 // appendExecution encodes one run of a statement, parsing it first unless it is

@@ -49,6 +49,7 @@ const (
 	keepsLocks                   // it holds advisory locks, or may not free them
 	pooled                       // a pooler stands in between
 	reorders                     // the pooler lets a simple query overtake messages that have no Sync
+	balances                     // it is pgpool2, which may send a SELECT to one server and the next statement to another
 )
 
 // is reports whether s has any of the traits.
@@ -88,21 +89,61 @@ func (c *conn) inspect(ctx context.Context) error {
 	return nil
 }
 
-// probe sends inspectSQL as a simple query, between an empty statement and its
-// Sync. The order of the answers shows whether the two can travel together.
-func (c *conn) probe(ctx context.Context) (found map[string]int64, traits trait, err error) {
+// answersClose reports whether something in between answers a Close itself, ahead
+// of the server's answer to a Parse. pgpool2 does in streaming replication mode.
+func (c *conn) answersClose(ctx context.Context) (early bool, _ error) {
 	f := &c.prelude
 	defer f.reset()
-	f.command("")
-	f.buf, _ = (&pgproto3.Query{String: inspectSQL}).Encode(f.buf)
+	f.buf, _ = new(pgproto3.Parse).Encode(f.buf)
+	f.buf, _ = (&pgproto3.Close{ObjectType: 'S', Name: "txbound_0"}).Encode(f.buf)
 	f.buf = append(f.buf, syncMessage...)
-	c.unfit = true // until both answers have been read
+	c.unfit = true // until the answer has been read
+	if err := c.write(ctx); err != nil {
+		return false, err
+	}
+	for sawParse := false; ; {
+		msg, err := c.pg.ReceiveMessage(ctx)
+		switch msg := msg.(type) {
+		case nil:
+			return false, err
+		case *pgproto3.ParseComplete:
+			sawParse = true
+		case *pgproto3.CloseComplete:
+			early = !sawParse
+		case *pgproto3.ErrorResponse:
+			return false, pgconn.ErrorResponseToPgError(msg)
+		case *pgproto3.ReadyForQuery:
+			c.unfit = false
+			return early, nil
+		}
+	}
+}
+
+// probe sends inspectSQL as a simple query, between an empty statement and its
+// Sync. The order of the answers shows whether the two can travel together.
+// pgpool2 would lose its place in the protocol at that, so it gets the query alone.
+func (c *conn) probe(ctx context.Context) (found map[string]int64, traits trait, err error) {
+	isPgpool, err := c.answersClose(ctx)
+	if err != nil {
+		return nil, 0, err
+	}
+	f, query, due := &c.prelude, &pgproto3.Query{String: inspectSQL}, 2
+	defer f.reset()
+	if isPgpool {
+		f.buf, _ = query.Encode(f.buf)
+		traits, due = reorders|balances, 1
+	} else {
+		f.command("")
+		f.buf, _ = query.Encode(f.buf)
+		f.buf = append(f.buf, syncMessage...)
+	}
+	c.unfit = true // until every answer has been read
 	if err := c.write(ctx); err != nil {
 		return nil, 0, err
 	}
 	found = make(map[string]int64)
 	status := c.pg.TxStatus()
-	for sawParse, answers := false, 0; answers < 2; {
+	for sawParse, answers := isPgpool, 0; answers < due; {
 		msg, readErr := c.pg.ReceiveMessage(ctx)
 		switch msg := msg.(type) {
 		case nil:
@@ -130,10 +171,7 @@ func (c *conn) probe(ctx context.Context) (found map[string]int64, traits trait,
 	return found, traits, err
 }
 
-// errOutOfStep is for pgpool2 in streaming replication mode. It loses its place
-// in the protocol at the probe, and later gives wrong errors or hangs.
-var errOutOfStep = fmt.Errorf("%w: the pooler loses track of pipelined statements, "+
-	"as pgpool2 does in streaming replication mode; connect without it", txn.ErrConfig)
+var errOutOfStep = fmt.Errorf("%w: the pooler loses track of pipelined statements; connect without it", txn.ErrConfig)
 
 // unsupported names the server that lacks something.
 func (c *conn) unsupported(ctx context.Context, why error) error {

@@ -161,6 +161,15 @@ func (w *wire) filter(p []byte) (n int, owed []byte) {
 	defer w.mu.Unlock()
 	for i := 0; i < len(p); {
 		start := i
+		if w.seen == 0 && (w.prelude == nil || w.prelude.done == len(w.prelude.steps)) {
+			if i += wholeRows(p[i:]); i > start {
+				if n != start {
+					copy(p[n:], p[start:i])
+				}
+				n += i - start
+				continue
+			}
+		}
 		if w.seen == 0 {
 			owed = append(owed, w.startMessage(p[i])...)
 		}
@@ -186,6 +195,19 @@ func (w *wire) filter(p []byte) (n int, owed []byte) {
 		}
 	}
 	return n, owed
+}
+
+// wholeRows returns the length of the DataRow messages that p starts with. They are
+// most of what passes, and need no closer look.
+func wholeRows(p []byte) (n int) {
+	for len(p)-n > 4 && p[n] == 'D' {
+		size := int(binary.BigEndian.Uint32(p[n+1:]))
+		if size < 4 || size >= len(p)-n {
+			break
+		}
+		n += 1 + size
+	}
+	return n
 }
 
 func (w *wire) startMessage(kind byte) (owed []byte) {

@@ -35,6 +35,10 @@ func TestClusters(t *testing.T) {
 	t.Run("pgpool", func(t *testing.T) {
 		run(t, pg.target("default"), testsupport.Private(t, pg.kind, pgTuning).Pgpool(t), notThroughPgpool)
 	})
+	t.Run("pgpool-streaming", func(t *testing.T) {
+		pgpool := testsupport.Private(t, pg.kind, pgTuning).Pgpool(t, "backend_clustering_mode = 'streaming_replication'")
+		run(t, pg.target("default"), pgpool, nil)
+	})
 }
 
 var (
