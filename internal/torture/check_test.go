@@ -29,6 +29,7 @@ const (
 	leftover       check = "something left behind"
 	changedSession check = "session left changed"
 	lostSession    check = "pinned session swapped"
+	wrongTenant    check = "statement ran as another tenant"
 	badShutdown    check = "shutdown out of order"
 	hang           check = "no progress"
 )
@@ -141,6 +142,7 @@ func (s *site) checkStored() {
 	}
 	s.t.Logf("%d units stored, of which %d were unknown or unrecorded", len(stored), storedInDoubt)
 	s.checkKeys(stored)
+	s.checkTenants()
 }
 
 // checkBooks returns the legs that are stored of each unit.

@@ -24,7 +24,7 @@ func (t *teller) checkClass(err error) {
 		t.violate(wrongError, "nothing is wrong with the configuration")
 	case slices.ContainsFunc(known, func(class error) bool { return errors.Is(err, class) }), isWorkloadError(err):
 	case isInterruption(err): // checkInterruption judges it
-	case isClosedDB(err) && (t.shape == autoSQLExec || t.shape == autoSQLScan || t.shape == pinned):
+	case isClosedDB(err) && t.shape.usesSQL():
 	default:
 		t.violate(wrongError, "the plan does not explain this error, and it is not ErrUnavailable")
 	}

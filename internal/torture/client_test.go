@@ -50,13 +50,17 @@ type client struct {
 	poolSize       int
 	postSQL        [2]string // for one entry, and for two
 	aloneSQL       string    // for two, with a sleep between them
+	selectSQL      string    // the same, in a function
 	sleepSQL       string
+	tenantSQL      string
+	oldCode        txn.Runner // runs callbacks in a pgx.Tx
+	autocommitDB   func(limit time.Duration) *sql.DB
 	returning      bool             // the server has INSERT ... RETURNING
 	writers        map[shape]writer // the adapter's own ways to post
 	autocommit     func(limit time.Duration) (native, throughSQL querier)
 	createKeyTable func(context.Context) error
 	session        sessionSQL
-	pin            func(ctx context.Context, limit time.Duration) (*sql.Conn, error) // nil behind PgBouncer, which keeps no sessions
+	pins           bool // false behind PgBouncer, which keeps no sessions
 	shutdown       func(context.Context) error
 	close          func()
 
@@ -72,6 +76,7 @@ type connState struct{ settings, marks string }
 
 func openClient(kind testsupport.Kind, a adapter, dsn string) (*client, error) {
 	cfg := txn.Config{Grace: grace, Margin: margin, Observe: observe, Logger: slog.New(slog.DiscardHandler)}
+	cfg.Settings, cfg.Explain = tenantSettings(kind.IsPostgres()), a == bounced || a == standard || a == interpolated
 	if kind.IsPostgres() {
 		return openPostgres(a, dsn, cfg)
 	}
@@ -87,8 +92,8 @@ func openClient(kind testsupport.Kind, a adapter, dsn string) (*client, error) {
 }
 
 func openPostgres(a adapter, dsn string, cfg txn.Config) (*client, error) {
-	const settingsSQL = `SELECT string_agg(name || '=' || setting, ' ' ORDER BY name) FROM pg_settings
-			WHERE name LIKE '%timeout' OR name LIKE '%transaction%'`
+	const settingsSQL = `SELECT current_user || ' ' || coalesce(current_setting('torture.tenant', true), '') || string_agg(name || '=' || setting, ' ' ORDER BY name) FROM pg_settings
+			WHERE name LIKE '%timeout' OR name LIKE '%transaction%' OR name IN ('search_path', 'application_name')`
 	config, err := pgxpool.ParseConfig(dsn)
 	if err != nil {
 		return nil, err
@@ -116,14 +121,12 @@ func openPostgres(a adapter, dsn string, cfg txn.Config) (*client, error) {
 
 	c := &client{Runner: db, poolSize: poolSize, createKeyTable: db.CreateKeyTable, shutdown: db.Shutdown, close: db.Close}
 	c.session = postgresSessionSQL()
-	if a != bounced {
-		c.pin = func(ctx context.Context, limit time.Duration) (*sql.Conn, error) {
-			return db.Autocommit(limit).SQL().Conn(ctx)
-		}
-	}
+	c.pins = a != bounced
 	c.postSQL = postSQL("($1, $2, $3, $4)", "($5, $6, $7, $8)")
 	c.aloneSQL = c.postSQL[0] + ", ($5, $6, $7, $8 + (SELECT 0 FROM pg_sleep($9)))"
+	c.selectSQL, c.tenantSQL = "SELECT transfer($1, $2, $3, $4, $5, $6, $7, $8, $9)", postgresTenantSQL
 	c.sleepSQL, c.returning = "SELECT false FROM pg_sleep($1)", true
+	c.autocommitDB = func(limit time.Duration) *sql.DB { return db.Autocommit(limit).SQL() }
 	c.autocommit = func(limit time.Duration) (native, throughSQL querier) {
 		auto := db.Autocommit(limit)
 		return pgxQuerier(auto), sqlQuerier(auto.SQL())
@@ -140,6 +143,7 @@ func openPostgres(a adapter, dsn string, cfg txn.Config) (*client, error) {
 		c.querier = sqlQuerier(db.SQL())
 	} else {
 		c.querier, c.writers = pgxQuerier(db), c.pgxWriters(db)
+		c.oldCode = txRunner{db}
 	}
 	return c, nil
 }
@@ -151,7 +155,7 @@ func openMySQL(kind testsupport.Kind, dsn string, cfg txn.Config) (*client, erro
 		own = "@@max_statement_time, @@idle_transaction_timeout, @@tx_isolation, @@in_transaction"
 	}
 	settingsSQL := `SELECT CONCAT_WS(' ', @@autocommit, @@innodb_lock_wait_timeout, @@lock_wait_timeout,
-		@@wait_timeout, @@net_write_timeout, @txbound_deadline, @txbound_lock, ` + own + ")"
+		@@wait_timeout, @@net_write_timeout, @txbound_deadline, @txbound_lock, @torture.tenant, ` + own + ")"
 
 	db, err := mysqlx.Open(dsn, cfg, mysqlx.WithPoolSize(poolSize))
 	if err != nil {
@@ -159,9 +163,7 @@ func openMySQL(kind testsupport.Kind, dsn string, cfg txn.Config) (*client, erro
 	}
 	c := &client{Runner: db, poolSize: poolSize, createKeyTable: db.CreateKeyTable, shutdown: db.Shutdown, close: func() { _ = db.Close() }}
 	c.session = mysqlSessionSQL()
-	c.pin = func(ctx context.Context, limit time.Duration) (*sql.Conn, error) {
-		return db.Autocommit(limit).SQL().Conn(ctx)
-	}
+	c.pins = true
 	c.borrow = func(ctx context.Context) (state connState, release func(), err error) {
 		conn, err := db.Pool().Conn(ctx)
 		if err != nil {
@@ -172,6 +174,8 @@ func openMySQL(kind testsupport.Kind, dsn string, cfg txn.Config) (*client, erro
 	}
 	c.postSQL = postSQL("(?, ?, ?, ?)", "(?, ?, ?, ?)")
 	c.aloneSQL = c.postSQL[0] + ", (?, ?, ?, ? + SLEEP(?))"
+	c.selectSQL, c.tenantSQL = "SELECT transfer(?, ?, ?, ?, ?, ?, ?, ?, ?)", mysqlTenantSQL
+	c.autocommitDB = func(limit time.Duration) *sql.DB { return db.Autocommit(limit).SQL() }
 	c.sleepSQL = "SELECT SLEEP(?)" // when interrupted, it may return 1 rather than fail
 	c.querier, c.returning = sqlQuerier(db), kind == testsupport.MariaDB1011
 	c.autocommit = func(limit time.Duration) (native, throughSQL querier) {
@@ -181,8 +185,10 @@ func openMySQL(kind testsupport.Kind, dsn string, cfg txn.Config) (*client, erro
 	return c, nil
 }
 
+const insertSQL = "INSERT INTO entries (unit, leg, account, amount) VALUES "
+
 func postSQL(first, second string) [2]string {
-	one := "INSERT INTO entries VALUES " + first
+	one := insertSQL + first
 	return [2]string{one, one + ", " + second}
 }
 
@@ -192,7 +198,10 @@ func (c *client) has(s shape) bool {
 		return c.writers[s] != nil
 	}
 	if s == pinned {
-		return c.pin != nil
+		return c.pins
+	}
+	if s == pgxTx {
+		return c.oldCode != nil
 	}
 	return c.returning || !s.scans()
 }

@@ -32,20 +32,34 @@ const (
 	marked  shape = "marked" // it changes its session
 	pinned  shape = "pinned" // autocommitted statements on one sql.Conn
 
+	pgxTx  shape = "pgx.Tx"
+	sqlTx  shape = "sql.Tx"
+	fanned shape = "fanned"
+
 	// One statement on the handle from Autocommit, or on that handle's SQL.
 	autoExec    shape = "auto exec"
 	autoScan    shape = "auto scan"
 	autoSQLExec shape = "auto SQL exec"
 	autoSQLScan shape = "auto SQL scan"
+
+	// The same, with a SELECT of a function that writes.
+	autoSelect    shape = "auto select"
+	autoSQLSelect shape = "auto SQL select"
 )
 
 var (
-	autoShapes = []shape{autoExec, autoScan, autoSQLExec, autoSQLScan}
-	shapes     = append([]shape{plain, nested, retried, queued, batched, copied, once, marked, pinned}, autoShapes...)
+	autoShapes = []shape{autoExec, autoScan, autoSQLExec, autoSQLScan, autoSelect, autoSQLSelect}
+	shapes     = append([]shape{plain, nested, retried, queued, batched, copied, once, marked, pinned, pgxTx, sqlTx, fanned}, autoShapes...)
 )
 
-func (s shape) autocommits() bool { return s == pinned || slices.Contains(autoShapes, s) }
+func (s shape) autocommits() bool { return s == pinned || s == sqlTx || slices.Contains(autoShapes, s) }
 func (s shape) scans() bool       { return s == autoScan || s == autoSQLScan }
+func (s shape) selects() bool     { return s == autoSelect || s == autoSQLSelect }
+
+// usesSQL reports whether the shape is on the SQL of an autocommit handle.
+func (s shape) usesSQL() bool {
+	return slices.Contains([]shape{autoSQLExec, autoSQLScan, autoSQLSelect, pinned, sqlTx}, s)
+}
 
 // A trouble is what a step does wrong. Most come between its debit and its credit.
 type trouble string
@@ -95,7 +109,7 @@ func newPlan(seed uint64, id int64) plan {
 	switch { // the rarer ways to write have more troubles, so that a short run sees them fail
 	case p.shape.autocommits():
 		p.steps = []step{newStep(r, 2, timingTroubles)}
-	case p.shape == batched || p.shape == copied:
+	case p.shape == batched || p.shape == copied || p.shape == pgxTx || p.shape == fanned:
 		p.steps = []step{newStep(r, 4, troubles)}
 	case p.shape == marked:
 		p.steps = []step{newStep(r, 2, troubles)}
@@ -144,7 +158,9 @@ func newShape(r *rand.Rand) shape {
 		return marked
 	case n < 43:
 		return pinned
-	case n < 71:
+	case n < 49:
+		return []shape{pgxTx, sqlTx, fanned}[n%3]
+	case n < 74:
 		return queued
 	}
 	return plain

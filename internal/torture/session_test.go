@@ -84,10 +84,15 @@ func mysqlSessionSQL() sessionSQL {
 }
 
 // inSession runs the outermost step. A marked unit changes its session first,
-// and it and one in eight of the others look for marks before that.
+// and it and one in eight of the others look for marks before that. As many read as their tenant.
 func (t *teller) inSession(ctx context.Context, step func() error) error {
 	if t.shape == marked || t.id%8 == 0 {
 		if err := t.look(ctx, t.querier); err != nil {
+			return err
+		}
+	}
+	if t.id%8 == 1 {
+		if err := t.readAsTenant(ctx, t.querier); err != nil {
 			return err
 		}
 	}
@@ -120,7 +125,7 @@ func (t *teller) change(ctx context.Context, q querier, statement string) error 
 // onPinnedConn runs transfer on a sql.Conn with a variable set. However the
 // transfer ends, the sql.Conn must then still have that variable, or else fail.
 func (t *teller) onPinnedConn(ctx context.Context, limit time.Duration, transfer func(querier) error) error {
-	conn, err := t.pin(ctx, limit)
+	conn, err := t.autocommitDB(limit).Conn(ctx)
 	if err != nil {
 		return err
 	}

@@ -66,13 +66,20 @@ func (r *route) currentClient() *client {
 
 const (
 	tablesSQL = `CREATE TABLE accounts (id INT PRIMARY KEY, balance BIGINT NOT NULL);
-CREATE TABLE entries (unit BIGINT, leg INT, account INT NOT NULL, amount INT NOT NULL, PRIMARY KEY (unit, leg));`
+CREATE TABLE entries (unit BIGINT, leg INT, account INT NOT NULL, amount INT NOT NULL, tenant VARCHAR(9), PRIMARY KEY (unit, leg));`
 
 	// With a trigger, each side of a transfer is one statement that both waits for a lock and leaves a trace.
 	updateSQL       = `UPDATE accounts SET balance = balance + NEW.amount WHERE id = NEW.account`
 	triggerSQL      = `CREATE TRIGGER post AFTER INSERT ON entries FOR EACH ROW `
 	postgresTrigger = `CREATE FUNCTION post() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN ` + updateSQL + `; RETURN NULL; END';
 ALTER TABLE accounts SET (fillfactor = 20);` + triggerSQL + `EXECUTE FUNCTION post()`
+
+	// With this function, what looks like a read makes a transfer.
+	transferSQL = `;CREATE FUNCTION transfer(u1 BIGINT, l1 INT, a1 INT, n1 INT, u2 BIGINT, l2 INT, a2 INT, n2 INT, stall FLOAT) RETURNS INT `
+	bothSQL     = `BEGIN ` + insertSQL + `(u1, l1, a1, n1), (u2, l2, a2, n2); `
+
+	postgresTransfer = transferSQL + `LANGUAGE plpgsql AS '` + bothSQL + `PERFORM pg_sleep(stall); RETURN 1; END'`
+	mysqlTransfer    = transferSQL + `DETERMINISTIC ` + bothSQL + `RETURN SLEEP(stall); END`
 )
 
 func newSite(t *testing.T, r *run, kind testsupport.Kind) *site {
@@ -91,15 +98,15 @@ func newSiteOn(t *testing.T, r *run, server *testsupport.Server) *site {
 	kind := server.Kind
 	s := &site{t: t, run: r, kind: kind, rand: rand.New(rand.NewPCG(r.seed, uint64(kind))),
 		server: server, db: server.Fresh(t), records: map[int64]record{}, violations: map[check]int{}}
-	trigger := triggerSQL + updateSQL
+	routines := triggerSQL + updateSQL + mysqlTransfer + mysqlTenants
 	if kind.IsPostgres() {
-		trigger = postgresTrigger
+		routines = postgresTrigger + postgresTransfer + postgresTenants
 	}
 	rows := make([]string, accounts)
 	for id := range rows {
 		rows[id] = fmt.Sprintf("(%d, 0)", id)
 	}
-	s.db.Exec(t, tablesSQL+unmarkedSQL+trigger)
+	s.db.Exec(t, tablesSQL+unmarkedSQL+routines)
 	s.db.Exec(t, "INSERT INTO accounts VALUES "+strings.Join(rows, ", "))
 	if kind.IsPostgres() {
 		s.bouncer = s.db.PgBouncer(t)

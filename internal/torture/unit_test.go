@@ -76,7 +76,7 @@ func (c *client) perform(p plan) record {
 		p.shape = plain
 	}
 	t := &teller{plan: p, client: c, record: record{ID: p.id, Shape: p.shape}}
-	t.caller, t.leave = context.WithCancel(context.WithValue(context.Background(), tellerKey{}, t))
+	t.caller, t.leave = context.WithCancel(context.WithValue(context.WithValue(context.Background(), tenantKey{}, p.id), tellerKey{}, t))
 	defer t.leave()
 	if root := p.steps[0]; root.trouble == leavesAnyTime {
 		t.leaveAfter(root.leave)
@@ -118,9 +118,12 @@ func (t *teller) call() (err error) {
 		t.late = t.stopped(ctx)
 		return t.id, err
 	}
-	if t.shape == once {
+	switch t.shape {
+	case once:
 		t.Result, err = txn.Once(t.caller, t.Runner, t.steps[0].spec, t.key(), work)
-	} else {
+	case pgxTx:
+		t.Result, err = txn.Get(t.caller, t.oldCode, t.steps[0].spec, work)
+	default:
 		t.Result, err = txn.Get(t.caller, t.Runner, t.steps[0].spec, work)
 	}
 	return err
@@ -201,22 +204,28 @@ func (t *teller) transferAlone() error {
 		limit = 0
 	}
 
+	if t.shape == sqlTx {
+		return t.inSQLTx(ctx, limit, stall)
+	}
 	args := append(values(t.entries(0)), stall.Seconds())
 	if t.shape == pinned {
 		return t.onPinnedConn(ctx, limit, func(q querier) error { return q.exec(ctx, t.aloneSQL, args...) })
 	}
 	q, throughSQL := t.autocommit(limit)
-	if t.shape == autoSQLExec || t.shape == autoSQLScan {
+	if t.shape.usesSQL() {
 		q = throughSQL
 	}
-	if !t.shape.scans() {
+	query := t.aloneSQL + " RETURNING unit"
+	if t.shape.selects() {
+		query = t.selectSQL
+	} else if !t.shape.scans() {
 		return q.exec(ctx, t.aloneSQL, args...)
 	}
 	return q.scan(ctx, onScan(func() {
 		if t.finish(ctx, s); ctx.Err() != nil {
 			time.Sleep(s.leave) // so that whatever watches ctx may get to the rows first
 		}
-	}), t.aloneSQL+" RETURNING unit", args...)
+	}), query, args...)
 }
 
 // onScan is a destination that runs between the reading of a row and the closing of its rows.

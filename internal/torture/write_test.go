@@ -26,6 +26,9 @@ func values(entries ...entry) (all []any) {
 type writer func(context.Context, []entry) error
 
 func (c *client) post(ctx context.Context, s shape, entries []entry) error {
+	if s == fanned {
+		return c.fanOut(ctx, entries)
+	}
 	if write := c.writers[s]; write != nil {
 		return write(ctx, entries)
 	}
@@ -56,6 +59,7 @@ func (c *client) pgxWriters(db *pgxtx.DB) map[shape]writer {
 type querier struct {
 	exec func(ctx context.Context, query string, args ...any) error
 	scan func(ctx context.Context, dest any, query string, args ...any) error
+	each func(ctx context.Context, query string, visit func()) error
 }
 
 func pgxQuerier(db *pgxtx.DB) querier {
@@ -67,11 +71,17 @@ func pgxQuerier(db *pgxtx.DB) querier {
 		scan: func(ctx context.Context, dest any, query string, args ...any) error {
 			return db.QueryRow(ctx, query, args...).Scan(dest)
 		},
+		each: func(ctx context.Context, query string, visit func()) error {
+			rows, _ := db.Query(ctx, query)
+			_, err := pgx.ForEachRow(rows, []any{new(int)}, func() error { visit(); return nil })
+			return err
+		},
 	}
 }
 
 type sqlDB interface {
 	ExecContext(context.Context, string, ...any) (sql.Result, error)
+	QueryContext(context.Context, string, ...any) (*sql.Rows, error)
 	QueryRowContext(context.Context, string, ...any) *sql.Row
 }
 
@@ -83,6 +93,17 @@ func sqlQuerier(db sqlDB) querier {
 		},
 		scan: func(ctx context.Context, dest any, query string, args ...any) error {
 			return db.QueryRowContext(ctx, query, args...).Scan(dest)
+		},
+		each: func(ctx context.Context, query string, visit func()) error {
+			rows, err := db.QueryContext(ctx, query)
+			if err != nil {
+				return err
+			}
+			defer rows.Close()
+			for rows.Next() {
+				visit()
+			}
+			return rows.Err()
 		},
 	}
 }
