@@ -42,8 +42,8 @@ type Spec struct {
 	ReadOnly bool
 
 	// Attempts is how many times the callback may run when the unit meets
-	// serialization failures or deadlocks. Zero means one. A nested unit's is
-	// ignored.
+	// serialization failures or deadlocks, or loses its connection or its primary
+	// before COMMIT. Zero means one. A nested unit's is ignored.
 	Attempts int
 
 	// MaxConns is the most connections that units of this Name hold at once on one

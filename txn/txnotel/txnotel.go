@@ -1,6 +1,19 @@
 // Package txnotel gives each outermost unit an OpenTelemetry span, and records
 // metrics by unit name.
 //
+// A span bears its unit's name, and does not cover the hooks. Spans and metrics
+// have db.system.name, db.client.connection.pool.name, txbound.unit.name and
+// txbound.unit.outcome. Spans also have these, after "txbound.unit.": attempts,
+// connection_lost, and in seconds budget, pool_wait, in_database, hold_time and
+// unwind_time.
+//
+// Unless the unit committed or its callback chose to return an error, error.type
+// is the outcome and the span's status is Error. The span then has the SQLSTATE or
+// MySQL error number as db.response.status_code, and the [txn.Error]'s phase,
+// innermost, statement, session and blocker. A stuck callback adds the event
+// txbound.unit.stuck. A unit is left out of the histogram of a stage that it never
+// reached.
+//
 // Keys, arguments and error texts are never recorded: a server's message can
 // quote the row that it refused.
 package txnotel

@@ -1,5 +1,9 @@
 // Package txnslog logs a line for each outermost unit.
 //
+// A line has unit, outcome, attempts, budget, elapsed, pool_wait, hold_time,
+// in_database and unwind_time. Where they apply it adds phase, innermost,
+// statement, session, blocker, code, connection_lost and cancel_failed.
+//
 // Keys, arguments and error texts are never logged: a server's message can
 // quote the row that it refused.
 package txnslog
