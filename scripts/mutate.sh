@@ -58,4 +58,12 @@ mutate 'the session of a sql.Conn' txn/engine/session.go 'func (e *Engine) giveB
 	'if s := e.session; s != nil {' 'if s := e.session; false {' 'pinned session swapped' -run Torture/mariadb "$@"
 mutate 'the class of a lost connection' txn/engine/attempt.go 'func (a *attempt) diagnose(' \
 	'err = unavailable(err)' '' 'error of the wrong class' -run Torture/mariadb "$@"
+mutate 'the settings of a tenant' txn/engine/attempt.go 'func (a *attempt) start(' \
+	'Pinned: e.session != nil, Settings: a.settings, Single: kind == statementUnit,' 'Pinned: e.session != nil, Single: kind == statementUnit,' \
+	'statement ran as another tenant' -run Torture/postgres18 "$@"
+mutate 'the ending of settings with their PostgreSQL transaction' pgx/limits.go 'func setConfigSQL(' \
+	'calls = append(calls, fmt.Sprintf("pg_catalog.set_config($%d, $%d, true)", n+1, n+2))' \
+	'calls = append(calls, fmt.Sprintf("pg_catalog.set_config($%d, $%d, false)", n+1, n+2))' 'statement ran as another tenant' -run Torture/postgres18 "$@"
+mutate 'the clearing of settings on MySQL' mysqlx/settings.go 'func (c *conn) appendExtras(' \
+	'undoWith(target + "NULL")' '' 'statement ran as another tenant' -run Torture/mariadb "$@"
 exit $status
