@@ -71,5 +71,6 @@ func show(ctx context.Context, db *testsupport.Database, out io.Writer) error {
 		}
 		fmt.Fprint(out, errs)
 	}
-	return nil
+	fmt.Fprintf(out, "\n%d. With Config.Explain, a timeout behind a lock names who held it\n", len(scenarios)+1)
+	return showBlocker(ctx, db, out)
 }

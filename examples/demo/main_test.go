@@ -43,4 +43,8 @@ func TestDemoShowsEachOutcomeBesideBeginFunc(t *testing.T) {
 	assert.Less(t, ours, stall, "txbound frees the lock while the callback is stuck")
 	assert.GreaterOrEqual(t, theirs, stall)
 	assert.Equal(t, "never taken", held[rejected])
+
+	last := regexp.MustCompile(`holds the row, in (session \d+)\.\n +txbound says: (.*)\n$`).FindStringSubmatch(out.String())
+	require.NotNil(t, last)
+	assert.Contains(t, last[2], "held by "+last[1]+`, unit "close the month"`)
 }
