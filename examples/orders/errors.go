@@ -26,6 +26,7 @@ var (
 	errBadBody    = failure(http.StatusBadRequest, "the body is cut short or is not the JSON expected")
 	errBadKey     = failure(http.StatusBadRequest, "the Idempotency-Key header is missing or too long")
 	errBadOrder   = failure(http.StatusBadRequest, "an order needs a sku and a positive quantity")
+	errNoTenant = failure(http.StatusUnauthorized, "the X-Tenant header must name one tenant")
 	errNotFound   = failure(http.StatusNotFound, "not found")
 	errOutOfStock = failure(http.StatusConflict, "not enough in stock")
 	errTooLarge   = failure(http.StatusRequestEntityTooLarge, "the body is too large")
@@ -37,6 +38,7 @@ var (
 
 	// A client that was told "failed" might order again under a new key.
 	errUnknown = &problem{http.StatusAccepted, "unknown", "this may have taken effect; repeat the same request to find out"}
+	errKeyBusy = &problem{http.StatusConflict, "unknown", "a request with this Idempotency-Key is still running; repeat it later"}
 )
 
 func problemOf(err error) *problem {
@@ -51,6 +53,10 @@ func problemOf(err error) *problem {
 		return errNoDatabase
 	case errors.Is(err, txn.ErrBadKey):
 		return errBadKey
+	case errors.Is(err, txn.ErrKeyReused):
+		return errKeyReused
+	case errors.Is(err, txn.ErrKeyBusy):
+		return errKeyBusy
 	case errors.Is(err, pgx.ErrNoRows):
 		return errNotFound
 	}
@@ -63,7 +69,7 @@ func problemOf(err error) *problem {
 func writeError(w http.ResponseWriter, r *http.Request, log *slog.Logger, err error) {
 	p := problemOf(err)
 	switch p {
-	case errUnknown, errOutOfTime, errNoDatabase:
+	case errUnknown, errKeyBusy, errOutOfTime, errNoDatabase:
 		w.Header().Set("Retry-After", "1")
 	case errInternal:
 		log.ErrorContext(r.Context(), "request failed", "route", r.Pattern, "error", err)

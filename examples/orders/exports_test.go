@@ -17,7 +17,7 @@ import (
 func TestExportIsAcceptedOnceAndWrittenInShortUnits(t *testing.T) {
 	s := openShop(t)
 	const orders = 2*ordersPerPart + 1
-	s.Exec(t, "INSERT INTO orders (sku, quantity) SELECT 'pen', 1 FROM generate_series(1, $1)", orders)
+	s.Exec(t, "INSERT INTO orders (tenant, sku, quantity) SELECT 'acme', 'pen', 1 FROM generate_series(1, $1)", orders)
 
 	// The job is inserted by the time that COMMIT is lost, and must go with the export.
 	s.proxy.On(testsupport.IsCommit, testsupport.CutRequest)
@@ -29,7 +29,9 @@ func TestExportIsAcceptedOnceAndWrittenInShortUnits(t *testing.T) {
 	accepted := s.post("/exports", "k", "")
 	require.Equal(t, http.StatusAccepted, accepted.status, accepted.body)
 	url := accepted.header.Get("Location")
-	assert.Equal(t, url, s.post("/exports", "k", "").header.Get("Location"))
+	repeat := s.post("/exports", "k", "")
+	assert.Equal(t, url, repeat.header.Get("Location"))
+	assert.Equal(t, "true", repeat.header.Get(replayHeader))
 	assert.Equal(t, 1, s.Int(t, "SELECT count(*) FROM river_job"))
 	assert.Contains(t, s.get(url).body, `"pending"`)
 	release()

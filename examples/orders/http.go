@@ -11,19 +11,31 @@ import (
 
 	"github.com/txbound/txbound/budget/httpbudget"
 	"github.com/txbound/txbound/examples/orders/store"
+	pgxtx "github.com/txbound/txbound/pgx"
 	"github.com/txbound/txbound/txn"
 )
 
 const maxBody = 64 << 10
 
-func routes(o *orders, e *exports, log *slog.Logger) (http.Handler, error) {
+func routes(db *pgxtx.DB, o *orders, e *exports, log *slog.Logger) (http.Handler, error) {
+	// A read of one statement needs no unit around it.
+	getOrder := store.New(db.AutocommitAs(readOrder)).GetOrder
+
+	api := http.NewServeMux()
+	api.Handle("POST /orders", endpoint(log, readPlacement, o.place, markReplay(asJSON[store.Order](http.StatusCreated))))
+	api.Handle("GET /orders/{id}", endpoint(log, readID, getOrder, asJSON[store.Order](http.StatusOK)))
+	api.Handle("POST /orders/{id}/cancel", endpoint(log, readID, txn.Wrap(db, cancelOrder, o.cancel), asJSON[store.Order](http.StatusOK)))
+	api.Handle("POST /exports", endpoint(log, readKey, e.start, markReplay(asAccepted)))
+	api.Handle("GET /exports/{id}", endpoint(log, readID, e.status, asJSON[exportStatus](http.StatusOK)))
+	api.Handle("GET /exports/{id}/parts/{part}", endpoint(log, readPart, e.reads.GetExportPart, asCSV))
+
 	mux := http.NewServeMux()
-	mux.Handle("POST /orders", endpoint(log, readPlacement, o.place, asJSON[store.Order](http.StatusCreated)))
-	mux.Handle("GET /orders/{id}", endpoint(log, readID, txn.Wrap(o.db, readOrder, o.queries.GetOrder), asJSON[store.Order](http.StatusOK)))
-	mux.Handle("POST /orders/{id}/cancel", endpoint(log, readID, txn.Wrap(o.db, cancelOrder, o.cancel), asJSON[store.Order](http.StatusOK)))
-	mux.Handle("POST /exports", endpoint(log, readKey, e.start, asAccepted))
-	mux.Handle("GET /exports/{id}", endpoint(log, readID, txn.Wrap(e.db, readExport, e.status), asJSON[exportStatus](http.StatusOK)))
-	mux.Handle("GET /exports/{id}/parts/{part}", endpoint(log, readPart, txn.Wrap(e.db, readExport, e.queries.GetExportPart), asCSV))
+	mux.Handle("/", requireTenant(log, api))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, r *http.Request) {
+		if db.Ping(r.Context()) != nil { // Ping does not queue behind a busy pool.
+			writeError(w, r, log, errNoDatabase)
+		}
+	})
 
 	limit, err := httpbudget.Middleware(handlerTimeout)
 	if err != nil {
@@ -63,12 +75,6 @@ func endpoint[In, Out any](
 		}
 		write(w, out)
 	}
-}
-
-// readKey leaves it to Once to refuse a missing key. A service with accounts must
-// add the caller's identity to the others, or one client could read another's reply.
-func readKey(r *http.Request, _ []byte) (string, error) {
-	return r.Header.Get("Idempotency-Key"), nil
 }
 
 func readPlacement(r *http.Request, body []byte) (p placement, err error) {

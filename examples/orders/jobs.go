@@ -15,6 +15,7 @@ import (
 const keyLifetime = 7 * 24 * time.Hour
 
 type exportJob struct {
+	Tenant string `json:"tenant"`
 	ID int64 `json:"id"`
 }
 
@@ -31,7 +32,7 @@ func newWorkers(s service, exports *exports) (*river.Client[pgx.Tx], error) {
 	workers := river.NewWorkers()
 	river.AddWorker(workers, river.WorkFunc(exports.work))
 	river.AddWorker(workers, river.WorkFunc(func(ctx context.Context, _ *river.Job[pruneJob]) error {
-		_, err := txn.PruneKeys(ctx, s.db, pruneKeys, keyLifetime)
+		_, err := txn.PruneKeys(asSystem(ctx), s.db, pruneKeys, keyLifetime)
 		return err
 	}))
 	return river.NewClient(riverpgxv5.New(s.jobPool), &river.Config{

@@ -32,21 +32,19 @@ var (
 //	go test ./examples/orders -run RisingLoad -v -load.step 2s -load.chart "$PWD/orders.png"
 func TestPlacingOrdersAtRisingLoad(t *testing.T) {
 	const pens = 1_000_000_000
-	server := testsupport.Postgres(t)
+	server := migrated.Fresh(t, testsupport.AnyPostgres)
 	proxy := server.Proxy(t)
-	db, err := pgxtx.Open(t.Context(), proxy.DSN, load.Instrument(txn.Config{Grace: 10 * time.Second}))
+	db, err := pgxtx.Open(t.Context(), proxy.DSN, load.Instrument(txn.Config{Settings: settings, Grace: 10 * time.Second}))
 	require.NoError(t, err)
 	defer db.Close()
-	server.Exec(t, store.Schema)
-	server.Exec(t, "INSERT INTO stock VALUES ('pen', $1)", pens)
-	require.NoError(t, db.CreateKeyTable(t.Context()))
+	server.Exec(t, "INSERT INTO stock VALUES ('acme', 'pen', $1)", pens)
 	proxy.SetDelay(time.Millisecond) // as if the database were in the next zone
 
-	queries := store.New(db)
+	queries := store.New(db.Queued())
 	shop := &orders{db, queries, newOutbox(db, queries, nil, nil)}
 	options := load.Options{Name: placeOrder.Name, Budget: 300 * time.Millisecond, Clients: 4, Duration: *loadStep}
 	curve, err := load.Ramp(t.Context(), options, func(ctx context.Context) error {
-		_, err := shop.place(ctx, placement{rand.Text(), orderRequest{SKU: "pen", Quantity: 1}})
+		_, err := shop.place(asTenant(ctx, "acme"), placement{rand.Text(), orderRequest{SKU: "pen", Quantity: 1}})
 		return err
 	})
 	require.NoError(t, err)

@@ -43,9 +43,15 @@ func run() error {
 	if dsn == "" {
 		return errors.New("set DATABASE_URL to a PostgreSQL database")
 	}
+	caps := new(timeoutCaps)
+	if path := os.Getenv("TIMEOUT_CAPS"); path != "" {
+		if err := caps.follow(ctx, path); err != nil {
+			return err
+		}
+	}
 	starting, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	db, err := pgxtx.Open(starting, dsn, txnslog.Instrument(txn.Config{}, nil))
+	db, err := pgxtx.Open(starting, dsn, txnslog.Instrument(config(caps), nil))
 	if err != nil {
 		return err
 	}
@@ -56,8 +62,7 @@ func run() error {
 	}
 	defer jobPool.Close()
 
-	s := service{db: db, jobPool: jobPool, log: slog.Default(), publish: logEvent}
-	if err := s.migrate(starting); err != nil {
+	if err := migrate(starting, jobPool); err != nil {
 		return fmt.Errorf("migrate: %w", err)
 	}
 	listener, err := net.Listen("tcp", cmp.Or(os.Getenv("ADDR"), "127.0.0.1:8080"))
@@ -66,12 +71,17 @@ func run() error {
 	}
 	defer listener.Close()
 	slog.Info("listening", "address", listener.Addr())
-	return s.serve(ctx, listener)
+	return service{db: db, jobPool: jobPool, log: slog.Default(), publish: logEvent}.serve(ctx, listener)
+}
+
+// config has Explain on, so that the log of a timeout names who held the lock.
+func config(caps *timeoutCaps) txn.Config {
+	return txn.Config{Settings: settings, Adjust: caps.adjust, Explain: true}
 }
 
 // logEvent stands where a message broker's client would.
 func logEvent(ctx context.Context, e store.Event) error {
-	slog.InfoContext(ctx, "event", "id", e.ID, "topic", e.Topic, "order", e.OrderID)
+	slog.InfoContext(ctx, "event", "tenant", e.Tenant, "id", e.ID, "topic", e.Topic, "order", e.OrderID)
 	return nil
 }
 
@@ -83,20 +93,21 @@ type service struct {
 	log     *slog.Logger
 }
 
-// migrate runs on the pools, outside any unit. With several replicas, run it
-// once, as a step of the deployment.
-func (s service) migrate(ctx context.Context) error {
-	if _, err := s.db.Pool().Exec(ctx, store.Schema); err != nil {
-		return err
-	}
-	if err := s.db.CreateKeyTable(ctx); err != nil {
-		return err
-	}
-	migrator, err := rivermigrate.New(riverpgxv5.New(s.jobPool), &rivermigrate.Config{Logger: s.log})
+// migrate stands where a migration tool would. It runs as the account that logs
+// in, outside any unit. With several replicas, make it a step of the deployment.
+func migrate(ctx context.Context, pool *pgxpool.Pool) error {
+	migrator, err := rivermigrate.New(riverpgxv5.New(pool), nil)
 	if err != nil {
 		return err
 	}
-	_, err = migrator.Migrate(ctx, rivermigrate.DirectionUp, nil)
+	if _, err := migrator.Migrate(ctx, rivermigrate.DirectionUp, nil); err != nil {
+		return err
+	}
+	var done bool
+	if err := pool.QueryRow(ctx, "SELECT to_regproc('current_tenant') IS NOT NULL").Scan(&done); err != nil || done {
+		return err
+	}
+	_, err = pool.Exec(ctx, store.Schema+pgxtx.KeyTableSQL+store.Security) // one transaction
 	return err
 }
 
@@ -105,13 +116,15 @@ func (s service) serve(ctx context.Context, listener net.Listener) error {
 	if err := checkTimeouts(); err != nil {
 		return err
 	}
-	queries := store.New(s.db) // wired once: each call finds its unit in its context
+	// Wired once: each call finds its unit in its context. A query marked :exec
+	// travels with the next statement or with COMMIT, which saves its round trip.
+	queries := store.New(s.db.Queued())
 	events := newOutbox(s.db, queries, s.publish, s.log)
 	exports, err := newExports(s.db, queries, s.log)
 	if err != nil {
 		return err
 	}
-	handler, err := routes(&orders{s.db, queries, events}, exports, s.log)
+	handler, err := routes(s.db, &orders{s.db, queries, events}, exports, s.log)
 	if err != nil {
 		return err
 	}
@@ -139,14 +152,14 @@ func (s service) serve(ctx context.Context, listener net.Listener) error {
 	})
 	group.Go(func() error {
 		<-running.Done()
-		draining, cancel := context.WithTimeout(background, balancerTimeout)
+		draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), balancerTimeout)
 		defer cancel()
 		err := server.Shutdown(draining)
 
 		// Jobs and the relay resume from their last commit, so they need no warning.
 		stopBackground()
 		<-workers.Stopped()
-		return errors.Join(err, server.Close())
+		return errors.Join(err, server.Close(), s.db.Shutdown(draining))
 	})
 	return group.Wait()
 }

@@ -2,11 +2,15 @@ package main
 
 import (
 	"context"
-	"io"
+	"errors"
+"io"
+"log"
+"os"
 	"log/slog"
 	"net"
 	"net/http"
-	"strings"
+	"strconv"
+"strings"
 	"sync"
 	"testing"
 	"time"
@@ -22,17 +26,39 @@ import (
 	"github.com/txbound/txbound/txn"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+// migrated is migrated once, and each test gets a copy.
+var migrated = testsupport.NewTemplate(func(ctx context.Context, db *testsupport.Database) error {
+	pool, err := pgxpool.New(ctx, db.DSN)
+	if err != nil {
+		return err
+	}
+	defer pool.Close()
+	return errors.Join(migrate(ctx, pool), migrate(ctx, pool)) // the second as at a restart
+})
+
+func TestMain(m *testing.M) {
+	goleak.VerifyTestMain(m, goleak.Cleanup(func(code int) {
+		if err := migrated.Close(); err != nil {
+			log.Fatal(err)
+		}
+		os.Exit(code)
+	}))
+}
 
 const (
+	poolSize = 4
 	twoPens   = `{"sku": "pen", "quantity": 2}`
 	lockStock = "SELECT FROM stock FOR UPDATE"
 )
 
-// A shop is the running service, with ten pens in stock. Its units go through a proxy.
+// A shop is the running service, as the tenant acme sees it, with ten pens in stock.
+// Its units go through a proxy.
 type shop struct {
 	*testsupport.Database
 	t       *testing.T
+	tenant string
+	db *pgxtx.DB
+	caps *timeoutCaps
 	proxy   *testsupport.Proxy
 	addr    string
 	client  *http.Client
@@ -44,18 +70,19 @@ type shop struct {
 func openShop(t *testing.T) *shop {
 	t.Parallel()
 	s := &shop{
-		Database: testsupport.Postgres(t), t: t,
+		Database: migrated.Fresh(t, testsupport.AnyPostgres), t: t, tenant: "acme", caps: new(timeoutCaps),
 		client:  &http.Client{Transport: &http.Transport{DisableKeepAlives: true}},
 		reports: make(chan txn.Report, 1000), events: make(chan store.Event, 100),
 	}
 	s.proxy = s.Proxy(t)
 	quiet := slog.New(slog.DiscardHandler)
-	db, err := pgxtx.Open(t.Context(), s.proxy.DSN, txn.Config{
-		Grace: 10 * time.Second, Logger: quiet,
-		Observe: func(_ context.Context, r txn.Report) { s.reports <- r },
-	})
+	cfg := config(s.caps)
+	cfg.Grace, cfg.Logger = 10*time.Second, quiet
+	cfg.Observe = func(_ context.Context, r txn.Report) { s.reports <- r }
+	db, err := pgxtx.Open(t.Context(), s.proxy.DSN+"&pool_max_conns="+strconv.Itoa(poolSize), cfg)
 	require.NoError(t, err)
 	t.Cleanup(db.Close)
+	s.db = db
 	jobPool, err := pgxpool.New(context.Background(), s.DSN)
 	require.NoError(t, err)
 	t.Cleanup(jobPool.Close)
@@ -64,8 +91,7 @@ func openShop(t *testing.T) *shop {
 		s.events <- e
 		return nil
 	}}
-	require.NoError(t, svc.migrate(t.Context()))
-	s.Exec(t, "INSERT INTO stock VALUES ('pen', 10)")
+	s.Exec(t, "INSERT INTO stock VALUES ('acme', 'pen', 10)")
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	s.addr = listener.Addr().String()
@@ -79,14 +105,23 @@ func openShop(t *testing.T) *shop {
 	return s
 }
 
-// outcome waits for the next unit of that spec to end.
-func (s *shop) outcome(spec txn.Spec) txn.Outcome {
+// as returns the shop as another tenant sees it.
+func (s *shop) as(tenant string) *shop {
+	other := *s
+	other.tenant = tenant
+	return &other
+}
+
+// report waits for the next unit of that spec to end.
+func (s *shop) report(spec txn.Spec) txn.Report {
 	for {
 		if r := receive(s.t, s.reports); r.Name == spec.Name {
-			return r.Outcome
+			return r
 		}
 	}
 }
+
+func (s *shop) outcome(spec txn.Spec) txn.Outcome { return s.report(spec).Outcome }
 
 // receive gives up before the relay would look by itself.
 func receive[T any](t *testing.T, from <-chan T) (value T) {
@@ -111,6 +146,7 @@ func (s *shop) send(ctx context.Context, method, path, body string, headers ...s
 	if err != nil {
 		return reply{body: err.Error()}
 	}
+	req.Header.Set(tenantHeader, s.tenant)
 	for i := 0; i < len(headers); i += 2 {
 		req.Header.Set(headers[i], headers[i+1])
 	}
@@ -132,6 +168,6 @@ func (s *shop) post(path, key, body string, headers ...string) reply {
 
 func (s *shop) assertBooks(orders, pens int) {
 	s.t.Helper()
-	assert.Equal(s.t, orders, s.Int(s.t, "SELECT count(*) FROM orders"), "orders")
-	assert.Equal(s.t, pens, s.Int(s.t, "SELECT available FROM stock"), "pens in stock")
+	assert.Equal(s.t, orders, s.Int(s.t, "SELECT count(*) FROM orders WHERE tenant = $1", s.tenant), "orders")
+	assert.Equal(s.t, pens, s.Int(s.t, "SELECT available FROM stock WHERE tenant = $1", s.tenant), "pens in stock")
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+"fmt"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -11,8 +12,7 @@ import (
 	"github.com/txbound/txbound/txn"
 )
 
-// orders holds the use cases. Apart from place, they are plain functions that
-// routes turns into units with txn.Wrap.
+// orders holds the use cases that write. No query names a tenant: the server adds that.
 type orders struct {
 	db      txn.Runner
 	queries *store.Queries
@@ -30,38 +30,28 @@ type placement struct {
 	request orderRequest
 }
 
-// A receipt is what is stored under the key. It keeps the request, because Once
-// knows only that a key was used, not what for.
-type receipt struct {
-	Request orderRequest
-	Order   store.Order
-}
-
 // place takes stock and records an order, once for each key. A refusal stores
 // nothing, so its key can be tried again.
-func (o *orders) place(ctx context.Context, p placement) (store.Order, error) {
+func (o *orders) place(ctx context.Context, p placement) (answer[store.Order], error) {
 	req := p.request
 	if req.SKU == "" || strings.ContainsRune(req.SKU, 0) || req.Quantity <= 0 {
-		return store.Order{}, errBadOrder
+		return answer[store.Order]{}, errBadOrder
 	}
-	first, err := txn.Once(ctx, o.db, placeOrder, p.key, func(ctx context.Context) (receipt, error) {
+	content := fmt.Appendf(nil, "%d %s", req.Quantity, req.SKU) // the same however the JSON was laid out
+	return once(ctx, o.db, placeOrder, p.key, content, func(ctx context.Context) (store.Order, error) {
 		taken, err := o.queries.TakeStock(ctx, store.TakeStockParams{SKU: req.SKU, Quantity: req.Quantity})
 		if err != nil {
-			return receipt{}, err
+			return store.Order{}, err
 		}
 		if taken == 0 {
-			return receipt{}, errOutOfStock
+			return store.Order{}, errOutOfStock
 		}
 		order, err := o.queries.CreateOrder(ctx, store.CreateOrderParams(req))
 		if err != nil {
-			return receipt{}, err
+			return store.Order{}, err
 		}
-		return receipt{req, order}, o.events.add(ctx, "order.placed", order.ID)
+		return order, o.events.add(ctx, "order.placed", order.ID)
 	})
-	if err == nil && first.Request != req {
-		return store.Order{}, errKeyReused
-	}
-	return first.Order, err
 }
 
 // cancel gives an order's stock back. It needs no key: a repeat finds the order

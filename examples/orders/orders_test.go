@@ -22,26 +22,40 @@ import (
 
 func TestRepeatedRequestsPlaceAndCancelOneOrder(t *testing.T) {
 	s := openShop(t)
-	const placed = `{"id": 1, "sku": "pen", "quantity": 2, "state": "placed"}`
+	const placed = `{"tenant": "acme", "id": 1, "sku": "pen", "quantity": 2, "state": "placed"}`
+	release := s.HoldLock(t, lockStock)
+	replies := make(chan reply, 1)
+	go func() { replies <- s.post("/orders", "k", twoPens) }()
+	s.AwaitRunning(t, "TakeStock")
+	busy := s.post("/orders", "k", twoPens)
+	assert.Equal(t, http.StatusConflict, busy.status)
+	assert.Contains(t, busy.body, `"state":"unknown"`)
+	release()
+	first := receive(t, replies)
+	assert.Equal(t, http.StatusCreated, first.status)
+	assert.JSONEq(t, placed, first.body)
+	assert.Empty(t, first.header.Get(replayHeader))
+
 	var clients sync.WaitGroup
 	for range 8 {
 		clients.Go(func() {
-			r := s.post("/orders", "k", twoPens)
+			r := s.post("/orders", "k", `{"quantity":2,"sku":"pen"}`)
 			assert.Equal(t, http.StatusCreated, r.status)
 			assert.JSONEq(t, placed, r.body)
+			assert.Equal(t, "true", r.header.Get(replayHeader))
 		})
 	}
 	clients.Wait()
 	assert.Equal(t, http.StatusUnprocessableEntity, s.post("/orders", "k", `{"sku": "pen", "quantity": 3}`).status)
 	assert.JSONEq(t, placed, s.get("/orders/1").body)
 	s.assertBooks(1, 8)
-	assert.Equal(t, store.Event{ID: 1, Topic: "order.placed", OrderID: 1}, receive(t, s.events))
+	assert.Equal(t, store.Event{Tenant: "acme", ID: 1, Topic: "order.placed", OrderID: 1}, receive(t, s.events))
 
 	for range 2 {
 		assert.Contains(t, s.post("/orders/1/cancel", "", "").body, `"canceled"`)
 	}
 	s.assertBooks(1, 10)
-	assert.Equal(t, store.Event{ID: 2, Topic: "order.canceled", OrderID: 1}, receive(t, s.events))
+	assert.Equal(t, store.Event{Tenant: "acme", ID: 2, Topic: "order.canceled", OrderID: 1}, receive(t, s.events))
 	assert.Equal(t, 2, s.Int(t, "SELECT last_value FROM events_id_seq"))
 }
 
@@ -116,7 +130,7 @@ func (s *shop) sendRaw(length int, body string) *net.TCPConn {
 	conn, err := net.Dial("tcp", s.addr)
 	require.NoError(s.t, err)
 	s.t.Cleanup(func() { _ = conn.Close() })
-	_, err = fmt.Fprintf(conn, "POST /orders HTTP/1.1\r\nHost: shop\r\nIdempotency-Key: k\r\nContent-Length: %d\r\n\r\n%s", length, body)
+	_, err = fmt.Fprintf(conn, "POST /orders HTTP/1.1\r\nHost: shop\r\nX-Tenant: acme\r\nIdempotency-Key: k\r\nContent-Length: %d\r\n\r\n%s", length, body)
 	require.NoError(s.t, err)
 	return conn.(*net.TCPConn)
 }
@@ -153,6 +167,7 @@ func TestShutdownLetsARequestFinish(t *testing.T) {
 
 	assert.Equal(t, http.StatusCreated, receive(t, replies).status)
 	assert.NoError(t, receive(t, stopped))
+	assert.Error(t, s.db.Ping(t.Context()), "the pool is closed")
 	s.assertBooks(1, 8)
 }
 

@@ -32,23 +32,28 @@ func newOutbox(db txn.Runner, queries *store.Queries, publish publisher, log *sl
 	return &outbox{db, queries, publish, log, make(chan struct{}, 1)}
 }
 
-// add stores an event in the unit of ctx.
+// add has the unit of ctx store an event as its last write. By then the unit holds
+// all its locks, so an order's events are numbered in the order of their commits.
 func (o *outbox) add(ctx context.Context, topic string, orderID int64) error {
-	if err := o.queries.AddEvent(ctx, store.AddEventParams{Topic: topic, OrderID: orderID}); err != nil {
-		return err
-	}
-	return txn.AfterCommit(ctx, func(context.Context) {
-		select {
-		case o.wake <- struct{}{}:
-		default: // one is pending
+	return txn.BeforeCommit(ctx, func(ctx context.Context) error {
+		if err := o.queries.AddEvent(ctx, store.AddEventParams{Topic: topic, OrderID: orderID}); err != nil {
+			return err
 		}
+		return txn.AfterCommit(ctx, o.wakeRelay)
 	})
 }
 
-// relay publishes events until ctx ends.
+func (o *outbox) wakeRelay(context.Context) {
+	select {
+	case o.wake <- struct{}{}:
+	default: // one is pending
+	}
+}
+
+// relay publishes the events of all tenants until ctx ends.
 func (o *outbox) relay(ctx context.Context) {
 	for ctx.Err() == nil {
-		found, err := txn.Get(ctx, o.db, relayEvent, o.publishOne)
+		found, err := txn.Get(asSystem(ctx), o.db, relayEvent, o.publishOne)
 		if found {
 			continue
 		}

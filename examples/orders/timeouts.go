@@ -29,11 +29,17 @@ var (
 
 // Units that run in the background.
 var (
-	exportPart = txn.Spec{Name: "export part", Timeout: 5 * time.Second}
+	exportPart = txn.Spec{Name: "export part", Timeout: 5 * time.Second, MaxConns: 1} // leaves the pool to requests
 	failExport = txn.Spec{Name: "fail export", Timeout: 5 * time.Second}
 	pruneKeys  = txn.Spec{Name: "prune keys", Timeout: 5 * time.Second}
 	relayEvent = txn.Spec{Name: "relay event", Timeout: 5 * time.Second}
 )
+
+func requestUnits() []txn.Spec {
+	return []txn.Spec{placeOrder, cancelOrder, startExport, readOrder, readExport}
+}
+
+func backgroundUnits() []txn.Spec { return []txn.Spec{exportPart, failExport, pruneKeys, relayEvent} }
 
 // checkTimeouts stops the service at start-up if a layer could outlast its caller.
 func checkTimeouts() error {
@@ -46,7 +52,7 @@ func checkTimeouts() error {
 			errs = append(errs, budget.Ladder(caller, budget.Rung{Name: spec.Name, Timeout: spec.Timeout}))
 		}
 	}
-	under(handler, placeOrder, cancelOrder, startExport, readOrder, readExport)
-	under(budget.Rung{Name: "job", Timeout: jobTimeout}, exportPart, pruneKeys)
+	under(handler, requestUnits()...)
+	under(budget.Rung{Name: "job", Timeout: jobTimeout}, backgroundUnits()...)
 	return errors.Join(errs...)
 }

@@ -5,12 +5,14 @@
 package store
 
 type Event struct {
+	Tenant  string `json:"tenant"`
 	ID      int64  `json:"id"`
 	Topic   string `json:"topic"`
 	OrderID int64  `json:"order_id"`
 }
 
 type Export struct {
+	Tenant      string `json:"tenant"`
 	ID          int64  `json:"id"`
 	State       string `json:"state"`
 	Parts       int32  `json:"parts"`
@@ -19,6 +21,7 @@ type Export struct {
 }
 
 type Order struct {
+	Tenant   string `json:"tenant"`
 	ID       int64  `json:"id"`
 	SKU      string `json:"sku"`
 	Quantity int32  `json:"quantity"`

@@ -13,8 +13,9 @@ SELECT * FROM orders WHERE id = $1;
 -- name: CancelOrder :one
 UPDATE orders SET state = 'canceled' WHERE id = $1 AND state = 'placed' RETURNING *;
 
--- name: ListOrders :many
-SELECT * FROM orders WHERE id > @after_id AND id <= @last_id ORDER BY id LIMIT @most;
+-- name: EndOfPart :one
+SELECT id FROM (SELECT id FROM orders WHERE orders.id > @after_id AND orders.id <= @last_id ORDER BY id LIMIT @most) part
+ORDER BY id DESC LIMIT 1;
 
 -- name: AddEvent :exec
 INSERT INTO events (topic, order_id) VALUES ($1, $2);

@@ -42,13 +42,14 @@ func (q *Queries) AddExportPart(ctx context.Context, arg AddExportPartParams) er
 }
 
 const cancelOrder = `-- name: CancelOrder :one
-UPDATE orders SET state = 'canceled' WHERE id = $1 AND state = 'placed' RETURNING id, sku, quantity, state
+UPDATE orders SET state = 'canceled' WHERE id = $1 AND state = 'placed' RETURNING tenant, id, sku, quantity, state
 `
 
 func (q *Queries) CancelOrder(ctx context.Context, id int64) (Order, error) {
 	row := q.db.QueryRow(ctx, cancelOrder, id)
 	var i Order
 	err := row.Scan(
+		&i.Tenant,
 		&i.ID,
 		&i.SKU,
 		&i.Quantity,
@@ -69,7 +70,7 @@ func (q *Queries) CreateExport(ctx context.Context) (int64, error) {
 }
 
 const createOrder = `-- name: CreateOrder :one
-INSERT INTO orders (sku, quantity) VALUES ($1, $2) RETURNING id, sku, quantity, state
+INSERT INTO orders (sku, quantity) VALUES ($1, $2) RETURNING tenant, id, sku, quantity, state
 `
 
 type CreateOrderParams struct {
@@ -81,6 +82,7 @@ func (q *Queries) CreateOrder(ctx context.Context, arg CreateOrderParams) (Order
 	row := q.db.QueryRow(ctx, createOrder, arg.SKU, arg.Quantity)
 	var i Order
 	err := row.Scan(
+		&i.Tenant,
 		&i.ID,
 		&i.SKU,
 		&i.Quantity,
@@ -103,14 +105,33 @@ func (q *Queries) EndExport(ctx context.Context, arg EndExportParams) error {
 	return err
 }
 
+const endOfPart = `-- name: EndOfPart :one
+SELECT id FROM (SELECT id FROM orders WHERE orders.id > $1 AND orders.id <= $2 ORDER BY id LIMIT $3) part
+ORDER BY id DESC LIMIT 1
+`
+
+type EndOfPartParams struct {
+	AfterID int64 `json:"after_id"`
+	LastID  int64 `json:"last_id"`
+	Most    int32 `json:"most"`
+}
+
+func (q *Queries) EndOfPart(ctx context.Context, arg EndOfPartParams) (int64, error) {
+	row := q.db.QueryRow(ctx, endOfPart, arg.AfterID, arg.LastID, arg.Most)
+	var id int64
+	err := row.Scan(&id)
+	return id, err
+}
+
 const getExport = `-- name: GetExport :one
-SELECT id, state, parts, done_order_id, last_order_id FROM exports WHERE id = $1
+SELECT tenant, id, state, parts, done_order_id, last_order_id FROM exports WHERE id = $1
 `
 
 func (q *Queries) GetExport(ctx context.Context, id int64) (Export, error) {
 	row := q.db.QueryRow(ctx, getExport, id)
 	var i Export
 	err := row.Scan(
+		&i.Tenant,
 		&i.ID,
 		&i.State,
 		&i.Parts,
@@ -137,13 +158,14 @@ func (q *Queries) GetExportPart(ctx context.Context, arg GetExportPartParams) ([
 }
 
 const getOrder = `-- name: GetOrder :one
-SELECT id, sku, quantity, state FROM orders WHERE id = $1
+SELECT tenant, id, sku, quantity, state FROM orders WHERE id = $1
 `
 
 func (q *Queries) GetOrder(ctx context.Context, id int64) (Order, error) {
 	row := q.db.QueryRow(ctx, getOrder, id)
 	var i Order
 	err := row.Scan(
+		&i.Tenant,
 		&i.ID,
 		&i.SKU,
 		&i.Quantity,
@@ -152,49 +174,15 @@ func (q *Queries) GetOrder(ctx context.Context, id int64) (Order, error) {
 	return i, err
 }
 
-const listOrders = `-- name: ListOrders :many
-SELECT id, sku, quantity, state FROM orders WHERE id > $1 AND id <= $2 ORDER BY id LIMIT $3
-`
-
-type ListOrdersParams struct {
-	AfterID int64 `json:"after_id"`
-	LastID  int64 `json:"last_id"`
-	Most    int32 `json:"most"`
-}
-
-func (q *Queries) ListOrders(ctx context.Context, arg ListOrdersParams) ([]Order, error) {
-	rows, err := q.db.Query(ctx, listOrders, arg.AfterID, arg.LastID, arg.Most)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var items []Order
-	for rows.Next() {
-		var i Order
-		if err := rows.Scan(
-			&i.ID,
-			&i.SKU,
-			&i.Quantity,
-			&i.State,
-		); err != nil {
-			return nil, err
-		}
-		items = append(items, i)
-	}
-	if err := rows.Err(); err != nil {
-		return nil, err
-	}
-	return items, nil
-}
-
 const lockExport = `-- name: LockExport :one
-SELECT id, state, parts, done_order_id, last_order_id FROM exports WHERE id = $1 FOR UPDATE
+SELECT tenant, id, state, parts, done_order_id, last_order_id FROM exports WHERE id = $1 FOR UPDATE
 `
 
 func (q *Queries) LockExport(ctx context.Context, id int64) (Export, error) {
 	row := q.db.QueryRow(ctx, lockExport, id)
 	var i Export
 	err := row.Scan(
+		&i.Tenant,
 		&i.ID,
 		&i.State,
 		&i.Parts,
@@ -219,13 +207,18 @@ func (q *Queries) ReturnStock(ctx context.Context, arg ReturnStockParams) error 
 }
 
 const takeEvent = `-- name: TakeEvent :one
-DELETE FROM events WHERE id = (SELECT id FROM events ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED) RETURNING id, topic, order_id
+DELETE FROM events WHERE id = (SELECT id FROM events ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED) RETURNING tenant, id, topic, order_id
 `
 
 func (q *Queries) TakeEvent(ctx context.Context) (Event, error) {
 	row := q.db.QueryRow(ctx, takeEvent)
 	var i Event
-	err := row.Scan(&i.ID, &i.Topic, &i.OrderID)
+	err := row.Scan(
+		&i.Tenant,
+		&i.ID,
+		&i.Topic,
+		&i.OrderID,
+	)
 	return i, err
 }
 
