@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"sync"
 	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
@@ -19,8 +20,8 @@ import (
 // is a savepoint in that. If not, it is a unit of its own on a handle from
 // [DB.Autocommit], and otherwise [txn.ErrNoUnit].
 //
-// Unlike pgx's own, the transaction is stopped and rolled back when ctx ends. Its
-// Conn method panics, since a statement sent there would escape the unit.
+// Unlike pgx's own, the transaction is stopped and rolled back when ctx ends.
+// Statements on its Conn are refused, since they would escape the unit.
 func (db *DB) Begin(ctx context.Context) (pgx.Tx, error) { return db.BeginTx(ctx, pgx.TxOptions{}) }
 
 var isolationLevels = map[pgx.TxIsoLevel]sql.IsolationLevel{
@@ -67,6 +68,9 @@ type tx struct {
 	db     *DB
 	unit   *engine.Unit
 	closed atomic.Bool
+
+	decoyOnce sync.Once
+	decoy     *pgx.Conn
 }
 
 func (t *tx) Commit(ctx context.Context) error {
@@ -148,9 +152,4 @@ func (t *tx) LargeObjects() (objects pgx.LargeObjects) {
 	field := reflect.ValueOf(&objects).Elem().FieldByName("tx")
 	reflect.NewAt(field.Type(), field.Addr().UnsafePointer()).Elem().Set(reflect.ValueOf(t))
 	return objects
-}
-
-func (*tx) Conn() *pgx.Conn {
-	panic(errors.New("pgxtx: Tx.Conn is not supported, because a statement sent on it would escape the unit; " +
-		"use DB.CopyTo or DB.CopyFrom with pgxtx.Context, or DB.Pool for work outside a transaction"))
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/txbound/txbound/testsupport"
 	"github.com/txbound/txbound/txn"
 )
 
@@ -41,9 +42,14 @@ func threeTimeouts(t *testing.T, f *fixture) {
 		})
 		assert.Equal(t, "Reserve", e.Statement)
 		assert.EqualValues(t, own, e.Session)
+		lists := f.Kind.IsPostgres() || f.server.Int(t, "SELECT @@performance_schema") == 1
+		if !lists && f.Kind == testsupport.MySQL84 {
+			assert.Nil(t, e.Blocker)
+			return nil
+		}
 		require.NotNil(t, e.Blocker, e)
 		assert.EqualValues(t, session, e.Blocker.Session)
-		if f.Kind.IsPostgres() || f.server.Int(t, "SELECT @@performance_schema") == 1 {
+		if lists {
 			assert.Equal(t, holder, e.Blocker.Unit)
 		}
 		assert.Positive(t, e.Blocker.Age)
