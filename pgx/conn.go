@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -105,10 +106,10 @@ func (c *conn) start(st *engine.Statement, sql string, mayCommit bool) (text str
 
 // inSchemas returns the text under which a statement is cached for this transaction's schemas.
 func (c *conn) inSchemas(sql string, info sqlscan.Info) string {
-	if info.Plain || info.Call {
+	if info.Plain || info.Call || strings.Contains(sql, "$1") {
 		return sql + c.schemas
 	}
-	return sql // it has no parameters, or is the name of a prepared statement
+	return sql // it may be the name of a prepared statement
 }
 
 // scan refuses SQL that would end the transaction or let a read-only one write,

@@ -122,6 +122,7 @@ func TestEachTenantsSchemaHasItsOwnStatements(t *testing.T) {
 					return errors.Join(err, f.Queue(ctx, "INSERT INTO things VALUES ($1, $2)", 10+round, tenant))
 				}))
 				allAre(t, tenant, f.everyWay(ctx, "SELECT v FROM things WHERE id = $1", round))
+				allAre(t, tenant, f.everyWay(ctx, "SELECT v FROM things WHERE id = @id", pgx.NamedArgs{"id": round}))
 			}
 		}
 		assert.Equal(t, 26, f.server.Int(t, "SELECT sum(id) FROM a.things"))

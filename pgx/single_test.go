@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -130,4 +131,23 @@ func TestALongQueueGoesAheadOfCommitAndEndsAtTheDeadline(t *testing.T) {
 		assert.Empty(t, f.stored())
 		f.requireSameConnection()
 	})
+}
+
+// A meddler is a tracer that sends a statement of its own ahead of each query.
+type meddler struct{ tracer }
+
+func (*meddler) TraceQueryStart(ctx context.Context, conn *pgx.Conn, d pgx.TraceQueryStartData) context.Context {
+	if d.SQL != "SELECT 1" {
+		_, _ = conn.PgConn().Exec(ctx, "SELECT 1").ReadAll()
+	}
+	return ctx
+}
+
+func TestASingleReadNeverRunsAfterItsCommit(t *testing.T) {
+	t.Parallel()
+	f := open(t, defaultRoute, func(c *pgxpool.Config) { c.ConnConfig.Tracer = new(meddler) })
+	f.server.Exec(t, createPut)
+	_, err := f.Autocommit(time.Minute).Exec(t.Context(), "SELECT put(1, 'unbounded')")
+	assert.ErrorContains(t, err, "a tracer")
+	assert.Empty(t, f.stored())
 }
