@@ -32,9 +32,10 @@ func (s *savepoints) addTo(f *prelude) {
 func (s *savepoints) noteDone(f *prelude) {
 	set := 0
 	for _, step := range f.steps[:min(f.done, len(f.steps))] {
-		if step == stepRelease {
+		switch step {
+		case stepRelease:
 			s.toRelease = ""
-		} else if step == stepSavepoint {
+		case stepSavepoint:
 			set++
 		}
 	}

@@ -30,11 +30,12 @@ func checkSetting(s engine.Setting) error {
 	case "session_authorization":
 		why = "use role"
 	default:
-		if !isSettingName(s.Name) {
+		switch {
+		case !isSettingName(s.Name):
 			why = "it is not the name of a setting"
-		} else if strings.ContainsRune(s.Value, 0) || !utf8.ValidString(s.Value) {
+		case strings.ContainsRune(s.Value, 0) || !utf8.ValidString(s.Value):
 			why = "its value has a NUL or is not UTF-8"
-		} else if name == "role" && s.Value == "none" {
+		case name == "role" && s.Value == "none":
 			why = `the server takes "none" for the role that logged in`
 		}
 	}
