@@ -56,10 +56,10 @@ func (e *Engine) begin(ctx context.Context, spec txn.Spec, kind kind) (*Unit, er
 }
 
 // Commit ends a unit from [Engine.Begin] as a callback does by returning nil.
-func (u *Unit) Commit() error { return u.run(func(context.Context) error { return nil }) }
+func (u *Unit) Commit() error { return u.Abort(nil) }
 
 // Abort ends a unit from [Engine.Begin] as a callback does by returning err.
-func (u *Unit) Abort(err error) error { return u.end(err) }
+func (u *Unit) Abort(err error) error { return u.run(func(context.Context) error { return err }) }
 
 var errRolledBack = errors.New("rolled back on request")
 

@@ -83,7 +83,7 @@ func (c *call) run(fn func(context.Context) error) error {
 }
 
 // begin takes a connection, starts an attempt on it, and returns its outermost unit.
-func (c *call) begin(kind kind) (*Unit, error) {
+func (c *call) begin(kind kind) (u *Unit, _ error) {
 	settings, err := c.engine.settings(&c.ctx)
 	if err != nil {
 		return nil, c.finish(txn.Rejected, refuse(c.spec, err))
@@ -92,6 +92,16 @@ func (c *call) begin(kind kind) (*Unit, error) {
 	asked := time.Now()
 	var conn Conn
 	leaveGate, err := c.engine.keys.enter(ctx, settings)
+	giveUp := func() {
+		cancel()
+		c.vacate(false)
+		leaveGate()
+	}
+	defer func() {
+		if u == nil && c.report.Outcome == "" { // a hook of the pool has panicked
+			giveUp()
+		}
+	}()
 	if err == nil {
 		conn, err = c.acquire(ctx)
 	}
@@ -117,9 +127,7 @@ func (c *call) begin(kind kind) (*Unit, error) {
 	default:
 		outcome, cause = txn.RolledBack, unavailable(err)
 	}
-	cancel()
-	c.vacate(false)
-	leaveGate()
+	giveUp()
 	return nil, c.finish(outcome, c.error(txn.PhasePoolWait, cause))
 }
 

@@ -13,9 +13,6 @@ import (
 // end commits, keeps or undoes the unit's work. It is given what the callback
 // returned, and returns what RunInTx does.
 func (u *Unit) end(callbackErr error) error {
-	if callbackErr == nil {
-		u.completeStatements()
-	}
 	before := u.markReturned(callbackErr)
 	if u.parent != nil {
 		return u.endNested(before, callbackErr)

@@ -34,7 +34,7 @@ func New(pool Pool, cfg txn.Config) (*Engine, error) {
 	}
 	cfg.Margin = cmp.Or(cfg.Margin, budget.DefaultMargin)
 	cfg.Grace = cmp.Or(cfg.Grace, defaultGrace)
-	e := &Engine{pool: pool, cfg: cfg, queue: newQueue(pool), work: newWork(), locks: new(lockWatch), keys: &keyGate{asking: make(map[gateKey]chan struct{})}}
+	e := &Engine{pool: pool, cfg: cfg, queue: newQueue(pool), work: newWork(), locks: new(lockWatch), keys: &keyGate{asking: make(map[gateKey]asker)}}
 	if cfg.WatchPool != nil {
 		e.work.stopWatching = cfg.WatchPool(func() txn.PoolStats {
 			stats := pool.Stats()

@@ -56,7 +56,7 @@ func TestFaultsHaveOneClassAndAreRetriedOnRequest(t *testing.T) {
 		assert.Equal(t, errors.Is(fault, errDemoted), slices.Contains(r.events, "drop idle"), fault)
 
 		runs = 0
-		assert.NoError(t, r.RunInTx(t.Context(), txn.Spec{Timeout: time.Minute, Attempts: 2}, failOnce), fault)
+		assert.NoError(t, r.RunInTx(t.Context(), txn.Spec{Timeout: time.Minute, Attempts: 2}, failOnce), "after %v", fault)
 	}
 }
 

@@ -12,7 +12,13 @@ import (
 // of a slow call would otherwise each hold a connection while they wait for it.
 type keyGate struct {
 	mu     sync.Mutex
-	asking map[gateKey]chan struct{} // closed when the server has answered
+	asking map[gateKey]asker
+}
+
+// An asker is the call of txn.Once whose turn it is.
+type asker struct {
+	claim    *link.Claim
+	answered chan struct{} // closed when the server has answered
 }
 
 type gateKey struct{ name, key, settings string }
@@ -30,22 +36,25 @@ func (g *keyGate) enter(ctx context.Context, settings []Setting) (leave func(), 
 	}
 	for {
 		g.mu.Lock()
-		answered, taken := g.asking[key]
+		first, taken := g.asking[key]
 		if !taken {
-			answered = make(chan struct{})
-			g.asking[key] = answered
+			first = asker{c, make(chan struct{})}
+			g.asking[key] = first
 		}
 		g.mu.Unlock()
+		if taken && first.claim == c { // a detached unit, started on the way to the claim
+			return func() {}, nil
+		}
 		if !taken {
 			return sync.OnceFunc(func() {
 				g.mu.Lock()
 				defer g.mu.Unlock()
 				delete(g.asking, key)
-				close(answered)
+				close(first.answered)
 			}), nil
 		}
 		select {
-		case <-answered:
+		case <-first.answered:
 		case <-ctx.Done():
 			return func() {}, ctx.Err()
 		}

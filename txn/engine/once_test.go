@@ -6,8 +6,10 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/txbound/txbound/txn"
+	"github.com/txbound/txbound/txn/txntest"
 )
 
 func TestBadNameOrKeyIsRefusedBeforeAnyWork(t *testing.T) {
@@ -31,4 +33,21 @@ func TestBadNameOrKeyIsRefusedBeforeAnyWork(t *testing.T) {
 	_, err := txn.PruneKeys(t.Context(), r, spec, 0)
 	assert.ErrorContains(t, err, "must be positive")
 	assert.Empty(t, r.events)
+}
+
+// An auditor is a Runner that commits a unit of its own at the start of each.
+type auditor struct{ txn.Runner }
+
+func (a auditor) RunInTx(ctx context.Context, spec txn.Spec, fn func(context.Context) error) error {
+	return a.Runner.RunInTx(ctx, spec, func(ctx context.Context) error {
+		if err := a.Runner.RunInTx(txn.Detach(ctx), txn.Spec{Name: "audit"}, nothing); err != nil {
+			return err
+		}
+		return fn(ctx)
+	})
+}
+
+func TestOnceDoesNotWaitForItself(t *testing.T) {
+	_, err := txn.Once(t.Context(), auditor{txntest.NewRunner(txn.Config{})}, spec, "key", func(context.Context) (int, error) { return 1, nil })
+	require.NoError(t, err)
 }

@@ -37,6 +37,7 @@ func (c *call) wait(ctx context.Context) (Conn, error) {
 	}
 
 	defer q.acquired()
+	c.waiter.Store(w)
 	conn, err := q.pool.Acquire(patience)
 	if err != nil && patience.Err() != nil && ctx.Err() == nil {
 		if q.pool.Free() > 0 {
@@ -46,10 +47,9 @@ func (c *call) wait(ctx context.Context) (Conn, error) {
 		}
 	}
 	if err != nil {
-		q.finish(w, nil)
+		q.finish(c.waiter.Swap(nil), nil)
 		return nil, err
 	}
-	c.waiter.Store(w)
 	return conn, nil
 }
 

@@ -47,10 +47,16 @@ const (
 func (u *Unit) run(fn func(context.Context) error) (err error) {
 	err = errAbandoned // stays if fn panics or calls runtime.Goexit
 	defer func() { err = u.end(err) }()
-	if err := fn(u.context()); err != nil || u.parent != nil {
+	if err := fn(u.context()); err != nil {
 		return err
 	}
-	return u.runBeforeCommit()
+	if u.parent == nil {
+		if err := u.runBeforeCommit(); err != nil {
+			return err
+		}
+	}
+	u.completeStatements() // which can panic too, in the user's tracer
+	return nil
 }
 
 // openFrame gives u a frame of its own, inside those that are open. The caller
