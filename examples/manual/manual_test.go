@@ -27,7 +27,7 @@ func read(t *testing.T, path string) string {
 	return string(text)
 }
 
-// Each block of Go becomes the body of a function, beside the names in testdata/scope.go.
+// Each block of Go is added to testdata/scope.go: as the body of a function, unless it declares one.
 func TestCodeCompiles(t *testing.T) {
 	pages, err := filepath.Glob("../../docs/*.md")
 	require.NoError(t, err)
@@ -36,7 +36,11 @@ func TestCodeCompiles(t *testing.T) {
 		text := read(t, page)
 		for _, at := range regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatchIndex(text, -1) {
 			line := 1 + strings.Count(text[:at[2]], "\n")
-			source += fmt.Sprintf("\nfunc _() {\n//line %s:%d\n%s}\n", page, line, text[at[2]:at[3]])
+			code := fmt.Sprintf("\n//line %s:%d\n%s", page, line, text[at[2]:at[3]])
+			if !strings.Contains(code, "\nfunc ") {
+				code = "\nfunc _() {" + code + "}\n"
+			}
+			source += code
 			blocks++
 		}
 	}

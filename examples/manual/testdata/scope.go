@@ -52,6 +52,7 @@ var (
 	takePayment              func(context.Context) (struct{}, error)
 	oldCheckout              func(context.Context, pgx.Tx) error
 	placeOrder               func(context.Context, txn.Runner) error
+	migrate                  func(ctx context.Context, dsn string) error
 	PoolConfigForGORM        = orms.PoolConfigForGORM
 
 	mailer interface{ Wake() }
