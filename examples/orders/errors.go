@@ -26,7 +26,7 @@ var (
 	errBadBody    = failure(http.StatusBadRequest, "the body is cut short or is not the JSON expected")
 	errBadKey     = failure(http.StatusBadRequest, "the Idempotency-Key header is missing or too long")
 	errBadOrder   = failure(http.StatusBadRequest, "an order needs a sku and a positive quantity")
-	errNoTenant = failure(http.StatusUnauthorized, "the X-Tenant header must name one tenant")
+	errNoTenant   = failure(http.StatusUnauthorized, "the X-Tenant header must name one tenant")
 	errNotFound   = failure(http.StatusNotFound, "not found")
 	errOutOfStock = failure(http.StatusConflict, "not enough in stock")
 	errTooLarge   = failure(http.StatusRequestEntityTooLarge, "the body is too large")

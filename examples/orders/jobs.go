@@ -16,7 +16,7 @@ const keyLifetime = 7 * 24 * time.Hour
 
 type exportJob struct {
 	Tenant string `json:"tenant"`
-	ID int64 `json:"id"`
+	ID     int64  `json:"id"`
 }
 
 func (exportJob) Kind() string                 { return "export" }

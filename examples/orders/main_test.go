@@ -3,14 +3,14 @@ package main
 import (
 	"context"
 	"errors"
-"io"
-"log"
-"os"
+	"io"
+	"log"
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
 	"strconv"
-"strings"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -46,7 +46,7 @@ func TestMain(m *testing.M) {
 }
 
 const (
-	poolSize = 4
+	poolSize  = 4
 	twoPens   = `{"sku": "pen", "quantity": 2}`
 	lockStock = "SELECT FROM stock FOR UPDATE"
 )
@@ -56,9 +56,9 @@ const (
 type shop struct {
 	*testsupport.Database
 	t       *testing.T
-	tenant string
-	db *pgxtx.DB
-	caps *timeoutCaps
+	tenant  string
+	db      *pgxtx.DB
+	caps    *timeoutCaps
 	proxy   *testsupport.Proxy
 	addr    string
 	client  *http.Client
