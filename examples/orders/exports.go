@@ -51,17 +51,12 @@ func (e *exports) start(ctx context.Context, key string) (answer[exportStatus], 
 		}
 		// River wants a pgx.Tx. This one is part of the unit, so the job commits with its export.
 		err = pgx.BeginFunc(ctx, e.db, func(tx pgx.Tx) error {
-			_, err := e.jobs.InsertTx(ctx, riverTx{tx}, exportJob{Tenant: tenantOf(ctx), ID: id}, nil)
+			_, err := e.jobs.InsertTx(ctx, tx, exportJob{Tenant: tenantOf(ctx), ID: id}, nil)
 			return err
 		})
 		return exportStatus{URL: exportURL(id), State: "pending"}, err
 	})
 }
-
-// River asks a transaction for its connection, which a unit's does not give out. It makes do with nil.
-type riverTx struct{ pgx.Tx }
-
-func (riverTx) Conn() *pgx.Conn { return nil }
 
 func (e *exports) status(ctx context.Context, id int64) (exportStatus, error) {
 	export, err := e.reads.GetExport(ctx, id)
