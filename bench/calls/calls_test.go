@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"sync"
 	"testing"
@@ -20,26 +21,34 @@ func onAdapters(b *testing.B, rows int, run func(*testing.B, *pair)) {
 	}
 }
 
-// loop also reports the time for each of the items in an op, which stays level
-// if growth is linear. The first run is a warm-up.
-func loop(b *testing.B, items int, op func() error) {
-	b.ReportAllocs()
-	require.NoError(b, op())
-	for b.Loop() {
-		if err := op(); err != nil {
-			b.Fatal(err)
+// race lets the two ops take turns of a few milliseconds, so that a change in the
+// machine's load hits them alike. The speedup is the median over pairs of turns.
+// The time for each item of an op stays level if growth is linear.
+func race(b *testing.B, items int, plain, ours func() error) {
+	turn := func(op func() error) float64 {
+		start, ops := time.Now(), 0
+		for ; time.Since(start) < 5*time.Millisecond; ops++ {
+			require.NoError(b, op())
 		}
+		return float64(time.Since(start)) / float64(ops*items)
 	}
-	b.ReportMetric(float64(b.Elapsed())/float64(b.N*items), "ns/item")
+	_, _ = turn(plain), turn(ours) // to warm up
+	var speedups, times []float64
+	for b.Loop() {
+		theirs, own := turn(plain), turn(ours)
+		speedups, times = append(speedups, theirs/own), append(times, own)
+	}
+	median := func(all []float64) float64 { slices.Sort(all); return all[len(all)/2] }
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(median(speedups), "speedup")
+	b.ReportMetric(median(times), "ns/item")
 }
 
 func (p *pair) eachSide(b *testing.B, items int, op func(side) error) {
-	for _, s := range []side{p.plain, p.ours} {
-		b.Run(fmt.Sprintf("n=%d/side=%s", items, s.name), func(b *testing.B) {
-			p.server.Exec(b, "TRUNCATE sink")
-			loop(b, max(1, items), func() error { return op(s) })
-		})
-	}
+	b.Run(fmt.Sprint("n=", items), func(b *testing.B) {
+		p.server.Exec(b, "TRUNCATE sink")
+		race(b, max(1, items), func() error { return op(p.plain) }, func() error { return op(p.ours) })
+	})
 }
 
 // compare times a transaction of each size on both sides.
@@ -60,12 +69,25 @@ func BenchmarkExec(b *testing.B) {
 	onAdapters(b, 1, func(b *testing.B, p *pair) { p.compare(b, repeated(p.insert()), 1, 1000, 10_000) })
 }
 
-// On MySQL, text that spells a number needs a prepare for each call.
-func BenchmarkExecNumberAsText(b *testing.B) {
-	onAdapters(b, 1, func(b *testing.B, p *pair) {
-		query := p.insertSQL()
-		p.compare(b, repeated(func(ctx context.Context, h handle) error { return h.exec(ctx, query, "1") }), 1, 1000)
-	})
+// Here the plain side is txbound with the default Config.
+func BenchmarkConfig(b *testing.B) {
+	tenant := map[string]string{"app.tenant": "acme"}
+	for name, cfg := range map[string]txn.Config{
+		"Explain":  {Explain: true},
+		"Settings": {Settings: func(context.Context) (map[string]string, error) { return tenant, nil }},
+	} {
+		for _, a := range adapters {
+			b.Run(name+"/"+a.name, func(b *testing.B) {
+				p := a.pair(b, 1)
+				usual := p.ours
+				p.config = cfg
+				a.open(b, p)
+				p.plain = usual
+				p.compare(b, repeated(p.insert()), 1, 5)
+				b.Run("read", func(b *testing.B) { p.eachSide(b, 1, func(s side) error { return s.alone(p.queryRow()) }) })
+			})
+		}
+	}
 }
 
 func BenchmarkQueryRow(b *testing.B) {
@@ -161,8 +183,8 @@ func BenchmarkOnce(b *testing.B) {
 	onKeyTables(b, func(b *testing.B, p *pair) {
 		last := 0
 		newKey := func() string { last++; return strconv.Itoa(last) }
-		once := func(key string) error {
-			_, err := txn.Once(context.Background(), p.runner, unitSpec, key, func(context.Context) (int, error) { return 1, nil })
+		once := func() error {
+			_, err := txn.Once(context.Background(), p.runner, unitSpec, newKey(), func(context.Context) (int, error) { return 1, nil })
 			return err
 		}
 		claim := "INSERT INTO txbound_keys (name, idempotency_key, token, result, created_at) VALUES ('unit', " + p.arg + ", '0123456789abcdef', '', now())"
@@ -171,9 +193,7 @@ func BenchmarkOnce(b *testing.B) {
 			key := []byte(newKey())
 			return errors.Join(h.exec(ctx, claim, key), h.exec(ctx, store, key))
 		}
-		b.Run("first/side=plain", func(b *testing.B) { loop(b, 1, func() error { return p.plain.inTx(byHand) }) })
-		b.Run("first/side=txbound", func(b *testing.B) { loop(b, 1, func() error { return once(newKey()) }) })
-		b.Run("repeat/side=txbound", func(b *testing.B) { loop(b, 1, func() error { return once("same") }) })
+		race(b, 1, func() error { return p.plain.inTx(byHand) }, once)
 	})
 }
 

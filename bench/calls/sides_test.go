@@ -69,6 +69,7 @@ type pair struct {
 	plain, ours side
 	server      *testsupport.Database
 	runner      txn.Runner
+	config      txn.Config
 	arg         string // the first placeholder
 }
 
@@ -106,7 +107,7 @@ func (p *pair) setOurs(inUnit, autocommit handle) {
 	p.runner = inUnit.runner
 	p.ours = side{"txbound",
 		func(work body) error {
-			return p.runner.RunInTx(context.Background(), unitSpec, func(ctx context.Context) error { return work(ctx, inUnit) })
+			return inUnit.runner.RunInTx(context.Background(), unitSpec, func(ctx context.Context) error { return work(ctx, inUnit) })
 		},
 		func(work body) error { return work(context.Background(), autocommit) }}
 }
@@ -142,7 +143,7 @@ func (p *pair) setPlainSQL(t testing.TB, db *sql.DB) {
 func (p *pair) poolDSN() string { return fmt.Sprint(p.server.TLSDSN(), "&pool_max_conns=", poolSize) }
 
 func openPgxtx(t testing.TB, p *pair) *pgxtx.DB {
-	db, err := pgxtx.Open(t.Context(), p.poolDSN(), txn.Config{})
+	db, err := pgxtx.Open(t.Context(), p.poolDSN(), p.config)
 	require.NoError(t, err)
 	t.Cleanup(db.Close)
 	require.NoError(t, db.CreateKeyTable(t.Context()))
@@ -169,7 +170,7 @@ func openPgxSQL(t testing.TB, p *pair) {
 }
 
 func openMySQL(t testing.TB, p *pair) {
-	db, err := mysqlx.Open(p.server.DSN, txn.Config{}, mysqlx.WithPoolSize(poolSize))
+	db, err := mysqlx.Open(p.server.DSN, p.config, mysqlx.WithPoolSize(poolSize))
 	require.NoError(t, err)
 	t.Cleanup(func() { db.Close() })
 	require.NoError(t, db.CreateKeyTable(t.Context()))
