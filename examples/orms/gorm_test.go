@@ -139,3 +139,15 @@ func connectionIsOneSession(t *testing.T, d *database) {
 	}
 	assert.NoError(t, group.Wait())
 }
+
+func migratesOnAutocommit(t *testing.T, d *database) {
+	type note struct {
+		ID   int64
+		Text string `gorm:"size:20;index"`
+	}
+	db := openGORM(t, d.auto, d.engine, gorm.Config{}).DB.WithContext(t.Context())
+	require.NoError(t, db.AutoMigrate(&note{}))
+	require.NoError(t, db.AutoMigrate(&note{}), "it finds nothing left to do")
+	require.NoError(t, db.Create(&note{Text: "hello"}).Error)
+	assert.Equal(t, 1, d.server.Int(t, "SELECT count(*) FROM notes"))
+}

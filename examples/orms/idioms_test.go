@@ -31,6 +31,7 @@ func TestIdiomsWorkAsOnThePlainDriver(t *testing.T) {
 				{"GORM's nested Transaction meets a duplicate key", nestedTransactionMeetsADuplicate},
 				{"GORM translates a statement's error", errorsAreTranslated},
 				{"GORM's Connection is one session", connectionIsOneSession},
+				{"GORM migrates on the autocommit handle", migratesOnAutocommit},
 			}
 			if kind != testsupport.MySQL84 {
 				idioms = append(idioms, idiom{"writes return rows with no unit", writesReturnRows})
