@@ -42,11 +42,7 @@ func TestWarmUnitsRoundTrips(t *testing.T) {
 		f.proxy.ResetStats()
 		require.NoError(t, f.run(spec, unit), "the caller does not wait for the restore")
 		restore.Await(t)
-		// The limits, START TRANSACTION, the statements and COMMIT; and on MySQL a
-		// renewal for each 100 ms that a busy machine took.
-		trips := f.proxy.Stats().RoundTrips
-		assert.GreaterOrEqual(t, trips, n+3)
-		assert.LessOrEqual(t, trips, n+3+int(f.report.Elapsed/(100*time.Millisecond)))
+		assert.Equal(t, n+3, f.proxy.Stats().RoundTrips, "the limits, START TRANSACTION, the statements and COMMIT")
 		assert.Less(t, f.report.Elapsed, f.grace)
 	})
 }
@@ -94,8 +90,8 @@ func exercise(ctx context.Context, t *testing.T, db dbtx) (seen []string) {
 func TestResultsAndErrorsAreThoseOfThePlainDriver(t *testing.T) {
 	onBothServers(t, func(t *testing.T, f *fixture) {
 		f.server.Exec(t, "CREATE PROCEDURE two_results(n INT) BEGIN SELECT n; SELECT id, v FROM t ORDER BY id; END")
-		for _, interpolate := range []bool{false, true} {
-			f.open(f.dsn(func(c *mysql.Config) { c.InterpolateParams = interpolate }))
+		for _, flags := range []func(*mysql.Config){noFlags, func(c *mysql.Config) { c.InterpolateParams = true }, bothFlags} {
+			f.open(f.dsn(flags))
 			tx, err := f.Pool().BeginTx(t.Context(), nil)
 			require.NoError(t, err)
 			want := exercise(t.Context(), t, tx)

@@ -31,12 +31,14 @@ var (
 // table t (id, v).
 type fixture struct {
 	*mysqlx.DB
-	t       *testing.T
-	mariadb bool
-	server  *testsupport.Database
-	proxy   *testsupport.Proxy
-	grace   time.Duration
-	report  txn.Report // the latest
+	t        *testing.T
+	mariadb  bool
+	server   *testsupport.Database
+	proxy    *testsupport.Proxy
+	grace    time.Duration
+	settings map[string]string
+	explain  bool
+	report   txn.Report // the latest
 }
 
 func onBothServers(t *testing.T, test func(*testing.T, *fixture)) {
@@ -58,7 +60,8 @@ func newFixture(t *testing.T, kind testsupport.Kind) *fixture {
 }
 
 func (f *fixture) config() txn.Config {
-	return txn.Config{Grace: f.grace, Logger: slog.New(slog.DiscardHandler), Observe: func(_ context.Context, r txn.Report) {
+	settings := func(context.Context) (map[string]string, error) { return f.settings, nil }
+	return txn.Config{Grace: f.grace, Settings: settings, Explain: f.explain, Logger: slog.New(slog.DiscardHandler), Observe: func(_ context.Context, r txn.Report) {
 		if r.Outcome != txn.Stuck {
 			f.report = r
 		}

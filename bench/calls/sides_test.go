@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-sql-driver/mysql"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -82,7 +83,8 @@ type adapter struct {
 var (
 	native   = adapter{"pgx", testsupport.Postgres18, openPgx}
 	adapters = []adapter{native, {"pgx-sql", testsupport.Postgres18, openPgxSQL},
-		{"mysql", testsupport.MySQL84, openMySQL}, {"mariadb", testsupport.MariaDB1011, openMySQL}}
+		{"mysql", testsupport.MySQL84, openMySQL(defaultDSN)}, {"mariadb", testsupport.MariaDB1011, openMySQL(defaultDSN)},
+		{"mysql-flags", testsupport.MySQL84, openMySQL(bothFlags)}, {"mariadb-flags", testsupport.MariaDB1011, openMySQL(bothFlags)}}
 )
 
 func (a adapter) pair(t testing.TB, rows int) *pair {
@@ -169,13 +171,22 @@ func openPgxSQL(t testing.TB, p *pair) {
 	p.setPlainSQL(t, stdlib.OpenDB(*config))
 }
 
-func openMySQL(t testing.TB, p *pair) {
-	db, err := mysqlx.Open(p.server.DSN, p.config, mysqlx.WithPoolSize(poolSize))
-	require.NoError(t, err)
-	t.Cleanup(func() { db.Close() })
-	require.NoError(t, db.CreateKeyTable(t.Context()))
-	p.setOurs(handle{sql: db, runner: db}, handle{sql: db.Autocommit(timeout)})
-	plain, err := sql.Open("mysql", p.server.DSN)
-	require.NoError(t, err)
-	p.setPlainSQL(t, plain)
+func bothFlags(c *mysql.Config) { c.MultiStatements, c.InterpolateParams = true, true }
+
+func defaultDSN(*mysql.Config) {}
+
+func openMySQL(adjust func(*mysql.Config)) func(testing.TB, *pair) {
+	return func(t testing.TB, p *pair) {
+		config, err := mysql.ParseDSN(p.server.DSN)
+		require.NoError(t, err)
+		adjust(config)
+		db, err := mysqlx.Open(config.FormatDSN(), p.config, mysqlx.WithPoolSize(poolSize))
+		require.NoError(t, err)
+		t.Cleanup(func() { db.Close() })
+		require.NoError(t, db.CreateKeyTable(t.Context()))
+		p.setOurs(handle{sql: db, runner: db}, handle{sql: db.Autocommit(timeout)})
+		plain, err := sql.Open("mysql", config.FormatDSN())
+		require.NoError(t, err)
+		p.setPlainSQL(t, plain)
+	}
 }

@@ -164,6 +164,9 @@ func openMySQL(kind testsupport.Kind, dsn string, cfg txn.Config) (*client, erro
 	c := &client{Runner: db, poolSize: poolSize, createKeyTable: db.CreateKeyTable, shutdown: db.Shutdown, close: func() { _ = db.Close() }}
 	c.session = mysqlSessionSQL()
 	c.pins = true
+	c.writers = map[shape]writer{queued: func(ctx context.Context, entries []entry) error {
+		return db.Queue(ctx, c.postSQL[len(entries)-1], values(entries...)...)
+	}}
 	c.borrow = func(ctx context.Context) (state connState, release func(), err error) {
 		conn, err := db.Pool().Conn(ctx)
 		if err != nil {
