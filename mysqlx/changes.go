@@ -176,9 +176,9 @@ func (c *conn) Ping(ctx context.Context) error {
 
 // restore gives the session its own settings back, or ends it.
 func (c *conn) restore() {
-	defer time.AfterFunc(c.tx.Grace, c.end).Stop()
+	defer c.endAfter(c.tx.Grace).Stop()
 	ctx := context.Background()
-	if c.adoptSettings(ctx) != nil || c.set(ctx, string(c.appendRestore(nil, false))) != nil {
+	if c.adoptSettings(ctx) != nil || c.set(ctx, c.restoreSQL(false)) != nil {
 		c.end()
 	}
 	c.markRestored(false)
@@ -249,16 +249,21 @@ func (c *conn) cleanUp() {
 	if !c.dirty && !ch.permanent {
 		return
 	}
-	defer time.AfterFunc(c.tx.Grace, c.end).Stop()
+	defer c.endAfter(c.tx.Grace).Stop()
 	ctx := context.Background()
 	if ch.permanent {
 		if ch.locks { // the server would notice the closed connection only a moment later
 			_ = c.run(ctx, "DO RELEASE_ALL_LOCKS()")
 		}
 		c.end()
-	} else if c.set(ctx, string(c.appendRestore(nil, true))) != nil || ch.countersBefore != nil && !c.undoProcedures(ctx) {
+	} else if c.set(ctx, c.restoreSQL(true)) != nil || ch.countersBefore != nil && !c.undoProcedures(ctx) {
 		c.end()
 	}
+}
+
+func (c *conn) restoreSQL(all bool) string {
+	var buf [1024]byte
+	return c.texts.join(c.appendRestore(buf[:0], all))
 }
 
 // appendRestore appends the statement that gives the session its own settings back and,

@@ -16,6 +16,7 @@ import (
 type conn struct {
 	*session
 	held       *sql.Conn // keeps the pool from lending the session to anyone else
+	asking     noConnect // the context that it was taken with
 	dirty      bool      // Release has something to undo
 	strayKill  bool      // a KILL that was not acknowledged may still arrive
 	undoExtras string    // the assignments that undo those of appendExtras
@@ -31,9 +32,9 @@ type conn struct {
 	answer     answer   // set unless way is inTransaction
 	savepoints []string // those that have yet to be sent
 
-	lastContext *driverContext          // the latest
-	oneShot     driver.Stmt             // prepared for the current statement only
-	sleeping    atomic.Pointer[sleeper] // the current statement, if it calls SLEEP() on MariaDB
+	contexts []driverContext         // the latest is last; they are allocated several at a time
+	oneShot  driver.Stmt             // prepared for the current statement only
+	sleeping atomic.Pointer[sleeper] // the current statement, if it calls SLEEP() on MariaDB
 }
 
 // A state says how far a session is from how it was lent.
@@ -56,10 +57,13 @@ func (b *driverContext) Value(key any) any { return b.values.Value(key) }
 
 // bind returns the context to give the driver. Calls in a row often share one.
 func (c *conn) bind(ctx context.Context) context.Context {
-	if c.lastContext == nil || c.lastContext.values != ctx {
-		c.lastContext = &driverContext{c.life, ctx}
+	if n := len(c.contexts); n == 0 || c.contexts[n-1].values != ctx {
+		if n == cap(c.contexts) {
+			c.contexts = make([]driverContext, 0, 8)
+		}
+		c.contexts = append(c.contexts, driverContext{c.life, ctx})
 	}
-	return c.lastContext
+	return &c.contexts[len(c.contexts)-1]
 }
 
 // run sends a statement of our own.

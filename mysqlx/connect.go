@@ -27,6 +27,17 @@ const (
 
 type purposeKey struct{}
 
+// A noConnect is a context whose purpose is onlyIdle. Unlike one from
+// [context.WithValue] it can be a field, and so costs no allocation.
+type noConnect struct{ context.Context }
+
+func (c *noConnect) Value(key any) any {
+	if key == (purposeKey{}) {
+		return onlyIdle
+	}
+	return c.Context.Value(key)
+}
+
 // connectLimit bounds a connect that nobody with a deadline is waiting for.
 const connectLimit = 20 * time.Second
 

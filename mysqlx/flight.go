@@ -58,9 +58,6 @@ func (f *flight) addArgs(args []driver.NamedValue) {
 	}
 }
 
-// String is the text of a flight that has statements.
-func (f *flight) String() string { return string(f.text[:len(f.text)-len(separator)]) }
-
 // maxKeptBuffer is the most memory that an idle session keeps for its flights.
 const maxKeptBuffer = 16 << 10
 
@@ -163,8 +160,8 @@ func (c *conn) fits(size int) bool {
 func (c *conn) fly(ctx context.Context) error {
 	f := &c.flight
 	if len(f.parts) > 1 && c.fits(0) {
-		result, err := c.driverConn.ExecContext(c.bind(ctx), f.String(), f.args)
-		if all, ok := result.(mysql.Result); ok && err == nil && len(all.AllRowsAffected()) < len(f.parts) {
+		result, err := c.driverConn.ExecContext(c.bind(ctx), c.texts.join(f.text[:len(f.text)-len(separator)]), f.args)
+		if all, ok := result.(mysql.Result); ok && err == nil && f.firstStep != 0 && len(all.AllRowsAffected()) < len(f.parts) {
 			return errors.New("mysqlx: the server or a proxy did not answer every statement of a text")
 		}
 		if !unsent(err) {
@@ -176,7 +173,7 @@ func (c *conn) fly(ctx context.Context) error {
 	}
 	var from part
 	for _, to := range f.parts {
-		query := string(f.text[from.text:to.text])
+		query := c.texts.join(f.text[from.text:to.text])
 		err := c.execWith(c.bind(ctx), query, f.args[from.args:to.args])
 		if number(err) == errNotPreparable && strings.HasPrefix(query, startSQL) {
 			err = c.startByDriver(ctx)

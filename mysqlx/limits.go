@@ -80,7 +80,7 @@ func (c *conn) limited(st *engine.Statement, query string, info sqlscan.Info, re
 		if c.stamp.Deadline.Equal(deadline) {
 			st.Limited()
 		}
-		return sv.prefix + query
+		return c.texts.join(nil, sv.prefix, query)
 	case sv.mariadb:
 		st.Limited()
 	case reused || c.stamp.Fresh(deadline, time.Now(), engine.MaxLimitAge):
@@ -101,21 +101,21 @@ func (c *conn) withLimit(query string, limit time.Duration) string {
 				b = append(append(append(b, ", "...), sv.readOnly...), "=1"...)
 			}
 		}
-		return string(append(b, " FOR "...)) + query
+		return c.texts.join(b, " FOR ", query)
 	}
 	at := c.mode.AfterSelect(query)
 	if at == 0 {
 		return query
 	}
-	b := append(buf[:0], " /*+ SET_VAR(max_execution_time="...)
+	b := append(append(buf[:0], query[:at]...), " /*+ SET_VAR(max_execution_time="...)
 	b = append(strconv.AppendInt(b, engine.Limit(limit, time.Millisecond, sv.ownLimit), 10), ')')
 	// The server reads only one comment of hints, so ours joins the user's.
 	rest, hinted := strings.CutPrefix(strings.TrimLeft(query[at:], " \t\r\n\v\f"), "/*+")
 	if !hinted {
-		return query[:at] + string(b) + " */" + query[at:]
+		return c.texts.join(b, " */", query[at:])
 	}
 	if hints, _, _ := strings.Cut(rest, "*/"); sqlscan.Mentions(hints, "max_execution_time") {
 		return query
 	}
-	return query[:at] + string(b) + " " + rest
+	return c.texts.join(b, " ", rest)
 }

@@ -34,7 +34,8 @@ type pool struct {
 }
 
 func (p *pool) Acquire(ctx context.Context) (engine.Conn, error) {
-	held, err := p.sql.Conn(context.WithValue(ctx, purposeKey{}, onlyIdle))
+	c := &conn{asking: noConnect{ctx}}
+	held, err := p.sql.Conn(&c.asking)
 	if errors.Is(err, errNoneIdle) {
 		held, err = p.connect(ctx)
 	}
@@ -46,7 +47,7 @@ func (p *pool) Acquire(ctx context.Context) (engine.Conn, error) {
 	}
 	// The session is used after Raw has returned. That is safe because database/sql
 	// touches a connection that is held only through its sql.Conn, which is ours alone.
-	c := &conn{held: held}
+	c.held = held
 	if err := held.Raw(func(raw any) error { c.session = raw.(*session); return nil }); err != nil {
 		return nil, err
 	}
@@ -104,7 +105,7 @@ func takeIdle(ctx context.Context, db *sql.DB) (*sql.Conn, error) {
 	if db.Stats().Idle == 0 {
 		return nil, errNoneIdle
 	}
-	ctx, cancel := context.WithTimeout(context.WithValue(ctx, purposeKey{}, onlyIdle), 10*time.Millisecond)
+	ctx, cancel := context.WithTimeout(&noConnect{ctx}, 10*time.Millisecond)
 	defer cancel()
 	return db.Conn(ctx)
 }

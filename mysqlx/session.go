@@ -16,8 +16,9 @@ type session struct {
 	id     int64  // its CONNECTION_ID()
 	target target // how KILL finds it
 
-	life context.Context // the driver closes the connection when this ends
-	end  context.CancelFunc
+	life     context.Context // the driver closes the connection when this ends
+	end      context.CancelFunc
+	watchdog *time.Timer // calls end; see endAfter
 
 	server *server
 	mode   mode
@@ -26,6 +27,7 @@ type session struct {
 	hasFlags bool  // the DSN has multiStatements and interpolateParams
 	step     int64 // the latest number that a flight has used
 	flight   flight
+	texts    texts
 	queue    queue
 
 	// It may have a transaction open, or lack KILL's lock. Starting one puts both right.
@@ -57,6 +59,16 @@ func (s *session) ResetSession(ctx context.Context) error {
 }
 
 func (s *session) Ping(ctx context.Context) error { return s.used(s.driverConn.Ping(ctx)) }
+
+// endAfter ends the session unless the timer is stopped within d.
+func (s *session) endAfter(d time.Duration) *time.Timer {
+	if s.watchdog == nil {
+		s.watchdog = time.AfterFunc(d, s.end)
+	} else {
+		s.watchdog.Reset(d)
+	}
+	return s.watchdog
+}
 
 // used takes note of how a round trip went, and returns its error.
 func (s *session) used(err error) error {

@@ -243,17 +243,18 @@ func (c *conn) readyToRide(st *engine.Statement, query string, info sqlscan.Info
 // board returns the flight with a statement at its end, and leaves the flight as it was.
 // A read-only one by itself can be followed by the restore, as no error misleads.
 func (c *conn) board(query string, args []driver.NamedValue) (string, []driver.NamedValue) {
-	f := c.flight
-	f.addArgs(args)
+	f := &c.flight
+	if n := len(f.args); n > 0 {
+		f.addArgs(args)
+		args, f.args = f.args, f.args[:n]
+	}
 	if c.way == afterSet && c.tx.ReadOnly && c.canRestoreAtOnce() && len(c.changes.variables) == 0 && !c.changes.locks {
 		if body, _, ok := c.mode.Closed(query); ok && c.fits(2*len(c.flight.text)+len(query)) {
 			c.answer.restores = true
-			return string(c.appendRestore(append(append(f.text, body...), separator...), !c.tx.Pinned)), f.args
+			return c.texts.join(f.text, body, separator, c.restoreSQL(!c.tx.Pinned)), args
 		}
 	}
-	f.text = append(f.text, query...)
-	c.flight.text, c.flight.args = f.text[:len(c.flight.text)], f.args[:len(c.flight.args)] // they may have grown
-	return string(f.text), f.args
+	return c.texts.join(f.text, query), args
 }
 
 func (c *conn) Finish(ctx context.Context, err error) error {
