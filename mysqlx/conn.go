@@ -32,9 +32,10 @@ type conn struct {
 	answer     answer   // set unless way is inTransaction
 	savepoints []string // those that have yet to be sent
 
-	contexts []driverContext         // the latest is last; they are allocated several at a time
-	oneShot  driver.Stmt             // prepared for the current statement only
-	sleeping atomic.Pointer[sleeper] // the current statement, if it calls SLEEP() on MariaDB
+	contexts      []driverContext // the latest is last; they are allocated several at a time
+	firstContexts [8]driverContext
+	oneShot       driver.Stmt             // prepared for the current statement only
+	sleeping      atomic.Pointer[sleeper] // the current statement, if it calls SLEEP() on MariaDB
 }
 
 // A state says how far a session is from how it was lent.
@@ -59,7 +60,7 @@ func (b *driverContext) Value(key any) any { return b.values.Value(key) }
 func (c *conn) bind(ctx context.Context) context.Context {
 	if n := len(c.contexts); n == 0 || c.contexts[n-1].values != ctx {
 		if n == cap(c.contexts) {
-			c.contexts = make([]driverContext, 0, 8)
+			c.contexts = make([]driverContext, 0, 2*len(c.firstContexts))
 		}
 		c.contexts = append(c.contexts, driverContext{c.life, ctx})
 	}

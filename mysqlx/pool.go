@@ -47,7 +47,7 @@ func (p *pool) Acquire(ctx context.Context) (engine.Conn, error) {
 	}
 	// The session is used after Raw has returned. That is safe because database/sql
 	// touches a connection that is held only through its sql.Conn, which is ours alone.
-	c.held = held
+	c.held, c.contexts = held, c.firstContexts[:0]
 	if err := held.Raw(func(raw any) error { c.session = raw.(*session); return nil }); err != nil {
 		return nil, err
 	}

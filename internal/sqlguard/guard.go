@@ -142,8 +142,8 @@ func (s *set) isClosed() bool {
 // shielded runs one statement on the guard's own sql.DB. Once that is closed it
 // answers without asking the driver, so another takes its place for this call
 // and the caller gets the engine's refusal.
-func (g *Guard) shielded(ctx context.Context, statement func(*sql.DB, *shield)) *shield {
-	s := &shield{Context: ctx, engine: g.engine}
+func (g *Guard) shielded(ctx context.Context, s *shield, statement func(*sql.DB, *shield)) *shield {
+	s.Context, s.engine = ctx, g.engine
 	if statement(g.set.own(), s); !s.routed && g.set.isClosed() {
 		db := sql.OpenDB(connector{g})
 		defer db.Close()
@@ -154,7 +154,7 @@ func (g *Guard) shielded(ctx context.Context, statement func(*sql.DB, *shield)) 
 
 // ExecContext is [sql.DB.ExecContext], shielded.
 func (g *Guard) ExecContext(ctx context.Context, query string, args ...any) (_ sql.Result, err error) {
-	s := g.shielded(ctx, func(db *sql.DB, s *shield) { _, err = db.ExecContext(s, query, args...) })
+	s := g.shielded(ctx, new(shield), func(db *sql.DB, s *shield) { _, err = db.ExecContext(s, query, args...) })
 	if err != nil {
 		return nil, err
 	}
@@ -163,13 +163,13 @@ func (g *Guard) ExecContext(ctx context.Context, query string, args ...any) (_ s
 
 // QueryContext is [sql.DB.QueryContext], shielded.
 func (g *Guard) QueryContext(ctx context.Context, query string, args ...any) (rows *sql.Rows, err error) {
-	g.shielded(ctx, func(db *sql.DB, s *shield) { rows, err = db.QueryContext(s, query, args...) })
+	g.shielded(ctx, newQueryShield(), func(db *sql.DB, s *shield) { rows, err = db.QueryContext(s, query, args...) })
 	return rows, err
 }
 
 // QueryRowContext is [sql.DB.QueryRowContext], shielded.
 func (g *Guard) QueryRowContext(ctx context.Context, query string, args ...any) (row *sql.Row) {
-	g.shielded(ctx, func(db *sql.DB, s *shield) { row = db.QueryRowContext(s, query, args...) })
+	g.shielded(ctx, newQueryShield(), func(db *sql.DB, s *shield) { row = db.QueryRowContext(s, query, args...) })
 	return row
 }
 
@@ -188,6 +188,17 @@ type shield struct {
 	routed bool              // database/sql has passed the statement to the driver
 	result driver.Result     // as the driver gave it; see standIn.retired
 	rows   *engine.Statement // set before database/sql starts watching
+	spare  *rows             // for the query to use, if it is one
+}
+
+// newQueryShield makes a shield and its query's rows in one allocation.
+func newQueryShield() *shield {
+	both := new(struct {
+		shield
+		spareRows rows
+	})
+	both.spare = &both.spareRows
+	return &both.shield
 }
 
 func (s *shield) Done() <-chan struct{} {

@@ -28,6 +28,7 @@ type rows struct {
 	abandoned bool         // the reader has closed them
 	types     []columnType // of the set that inner is in or, if more is set, has just left; nil until needed
 	skipped   []driver.Value
+	few       [8]driver.Value // backs skipped, unless a row is wider
 }
 
 // read calls step with the statement locked or, once it has ended well, for what is held.

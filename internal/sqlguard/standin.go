@@ -128,7 +128,13 @@ func (c *standIn) query(given context.Context, query string, p *Prepared, args [
 	if strings.EqualFold(query, "SELECT VERSION()") {
 		e = e.Autocommit(txn.Spec{Timeout: versionLimit, ReadOnly: true}).WithoutSettings()
 	}
-	r := &rows{freshBytes: c.guard.set.driver.FreshBytes}
+	var r *rows
+	if s, ok := given.(*shield); ok && s.spare != nil {
+		r, s.spare = s.spare, nil
+	} else {
+		r = new(rows)
+	}
+	r.freshBytes, r.skipped = c.guard.set.driver.FreshBytes, r.few[:0]
 	var scannable driver.Rows
 	var err error
 	r.st, err = e.Do(ctx, query, func(st *engine.Statement) error {
