@@ -74,7 +74,7 @@ var readsDiagnostics = regexp.MustCompile(`(?i)(row_count|found_rows)\s*\(|(show
 func (c *conn) limited(st *engine.Statement, query string, info sqlscan.Info, reused bool) string {
 	sv, deadline := c.server, st.Deadline()
 	switch {
-	case !info.Plain && !(info.Call && sv.mariadb):
+	case !info.Plain && (!info.Call || !sv.mariadb):
 		return query
 	case sv.mariadb && (reused || c.stamp.Deadline.Equal(deadline)):
 		if c.stamp.Deadline.Equal(deadline) {
@@ -83,7 +83,7 @@ func (c *conn) limited(st *engine.Statement, query string, info sqlscan.Info, re
 		return c.texts.join(nil, sv.prefix, query)
 	case sv.mariadb:
 		st.Limited()
-	case reused || c.stamp.Fresh(deadline, time.Now(), engine.MaxLimitAge):
+	case reused || c.stamp.Fresh(deadline, time.Now(), engine.CancelledLimitAge(time.Until(deadline))):
 		return query
 	}
 	return c.withLimit(query, time.Until(deadline))

@@ -27,15 +27,22 @@ type Activity struct {
 	Statements []string
 }
 
-// Running counts the statements that contain text.
+// Running counts the statements that contain text, with or without the hint
+// that gives a SELECT its limit on MySQL.
 func (a Activity) Running(text string) int {
 	n := 0
 	for _, statement := range a.Statements {
-		if strings.Contains(statement, text) {
+		if contains(statement, text) {
 			n++
 		}
 	}
 	return n
+}
+
+var limitHint = regexp.MustCompile(`(?i) /\*\+ SET_VAR\(max_execution_time=\d+\) \*/`)
+
+func contains(sql, text string) bool {
+	return strings.Contains(sql, text) || strings.Contains(limitHint.ReplaceAllString(sql, ""), text)
 }
 
 // Each gives a session's id, whether it has a transaction, and its running statement or "".

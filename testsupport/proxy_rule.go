@@ -51,10 +51,11 @@ func hasWithoutSuffix(words *regexp.Regexp, sql string) bool {
 }
 
 // Contains matches a flight that runs or prepares SQL with text in it, in any letter case.
+// Like [Activity.Running], it looks past the hint that gives a SELECT its limit.
 func Contains(text string) Match {
 	text = strings.ToLower(text)
 	return func(f Flight) bool {
-		return slices.ContainsFunc(f.SQL, func(sql string) bool { return strings.Contains(strings.ToLower(sql), text) })
+		return slices.ContainsFunc(f.SQL, func(sql string) bool { return contains(strings.ToLower(sql), text) })
 	}
 }
 

@@ -58,7 +58,7 @@ func (d Dialect) WritesWithoutRows(sql string) bool {
 	l := lexer{Dialect: d, sql: sql}
 	l.advance()
 	return (l.tok.is("INSERT") || l.tok.is("UPDATE") || l.tok.is("DELETE") || l.tok.is("REPLACE")) &&
-		!(d.MariaDB && ContainsWord(sql, "returning"))
+		(!d.MariaDB || !ContainsWord(sql, "returning"))
 }
 
 // AfterSelect returns the offset just past the SELECT that starts the outermost query

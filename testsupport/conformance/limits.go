@@ -41,10 +41,8 @@ func limitFollowsDeadline(t *testing.T, f *fixture) {
 	require.NoError(t, db.write(t.Context(), ample, 1, func(ctx context.Context) error {
 		over := 5 * time.Millisecond
 		switch f.Kind {
-		case testsupport.Postgres15, testsupport.Postgres18:
+		case testsupport.Postgres15, testsupport.Postgres18, testsupport.MySQL84:
 			over = long / 100 // a cancel request is on time
-		case testsupport.MySQL84:
-			over += 100 * time.Millisecond // renewing it takes a round trip, and KILL is on time
 		case testsupport.MariaDB1011:
 			over += time.Since(start) // the server counts from when the first statement reached it
 		}
