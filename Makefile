@@ -3,12 +3,13 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/txbound
 # Every package of every module in go.work.
 PACKAGES = $(patsubst $(CURDIR)%,.%/...,$(shell cd '$(CURDIR)' && go list -m -f '{{.Dir}}'))
 
-.PHONY: help demo test test-clusters lint tidy bench torture mutate servers
+.PHONY: help demo test test-clusters test-next-go lint tidy bench torture mutate servers
 
 help:
 	@echo 'make demo      show what a deadline does, on a private PostgreSQL'
 	@echo 'make test      run all tests on real servers (ARGS are for go test)'
 	@echo 'make test-clusters  run the tests on Galera, group replication, a standby and pgpool2'
+	@echo 'make test-next-go   run the tests of what database/sql gained in Go 1.27'
 	@echo 'make lint      build, vet and lint all modules'
 	@echo 'make tidy      tidy the go.mod and go.sum of all modules'
 	@echo 'make bench     run the load benchmark (ARGS are its flags)'
@@ -28,6 +29,9 @@ test: servers
 test-clusters:
 	@scripts/install-servers.sh postgres18 mysql mariadb pgbouncer group-replication galera haproxy pgpool
 	go test -tags clusters -count=1 -p 1 -run Cluster ./internal/clustertest ./internal/conformancetest ./internal/torture $(ARGS)
+
+test-next-go: servers
+	GOTOOLCHAIN=go1.27.3 go test -count=1 ./internal/sqlguard $(ARGS)
 
 lint:
 	@scripts/install-lint.sh

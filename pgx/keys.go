@@ -98,7 +98,7 @@ func (k keys) claim(ctx context.Context, r *engine.Record) (*engine.Record, erro
 		table := pgx.Identifier{r.Schema, "txbound_keys"}.Sanitize()
 		claim, read = strings.Replace(claim, "txbound_keys", table, 1), strings.Replace(read, "txbound_keys", table, 1)
 	}
-	for {
+	for range 3 {
 		err := k.db.QueryRow(ctx, claim, r.Name, r.Key, r.Token, []byte{}).Scan(&r.Schema)
 		if !errors.Is(err, pgx.ErrNoRows) {
 			return nil, explainKeys(err)
@@ -111,6 +111,7 @@ func (k keys) claim(ctx context.Context, r *engine.Record) (*engine.Record, erro
 			return nil, err
 		}
 	}
+	return nil, errors.New("pgxtx: the key is held by a record that cannot be read, as under row-level security; keep tenants' keys apart with txn.Scope")
 }
 
 // Unclaim has nothing to do: a PostgreSQL cluster takes writes on one node.
