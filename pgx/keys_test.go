@@ -36,7 +36,7 @@ func TestKeyThatAPolicyHidesFailsAtOnceAndSaysWhy(t *testing.T) {
 	require.NoError(t, f.CreateKeyTable(t.Context()))
 	role := f.server.Name + "_app"
 	f.server.Exec(t, fmt.Sprintf(`CREATE ROLE %[1]s; GRANT ALL ON txbound_keys TO %[1]s;
-		ALTER TABLE txbound_keys ADD tenant text DEFAULT current_setting('app.tenant'), ENABLE ROW LEVEL SECURITY;
+		ALTER TABLE txbound_keys ADD tenant text DEFAULT current_setting('app.tenant', true), ENABLE ROW LEVEL SECURITY;
 		CREATE POLICY own ON txbound_keys USING (tenant = current_setting('app.tenant'))`, role))
 	t.Cleanup(func() { f.server.Exec(t, "DROP OWNED BY "+role+"; DROP ROLE "+role) })
 	f.useSettings()
