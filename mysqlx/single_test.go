@@ -100,8 +100,13 @@ func TestInterruptedFunctionThatReportsSuccessIsATimeout(t *testing.T) {
 	onBothServers(t, func(t *testing.T, f *fixture) {
 		f.server.Exec(t, createPut)
 		f.server.HoldLock(t, "DO GET_LOCK(DATABASE(), 0)")
-		for _, call := range []string{"Sleep (30)", "BENCHMARK(1e10, MD5('x'))", "IFNULL(GET_LOCK(DATABASE(), 30), 0)"} {
+		f.server.Exec(t, "CREATE FUNCTION nap() RETURNS INT DETERMINISTIC RETURN SLEEP(30)")
+		f.server.Exec(t, "CREATE FUNCTION spin() RETURNS INT DETERMINISTIC RETURN BENCHMARK(1e10, MD5('x'))")
+		f.server.Exec(t, "CREATE FUNCTION queue_up() RETURNS INT DETERMINISTIC RETURN IFNULL(GET_LOCK(DATABASE(), 30), 0)")
+		for _, call := range []string{"nap()", "spin()", "queue_up()", "Sleep (30)", "BENCHMARK(1e10, MD5('x'))", "IFNULL(GET_LOCK(DATABASE(), 30), 0)"} {
 			_, err := f.read(f.Autocommit(short.Timeout/2), "SELECT put(1) + "+call)
+			assert.ErrorIs(t, err, txn.ErrTimeout, call)
+			_, err = f.read(f.Autocommit(short.Timeout/4), "SELECT "+call)
 			assert.ErrorIs(t, err, txn.ErrTimeout, call)
 		}
 		assert.Empty(t, f.stored())

@@ -32,7 +32,7 @@ func (c *client) queue(ctx context.Context, query string, args ...any) error {
 const addItem = "INSERT INTO items VALUES (?)"
 
 func queueKeepsOrder(t *testing.T, f *fixture) {
-	f.server.Exec(t, "CREATE TABLE notes (id int, note varchar(100))")
+	f.server.Exec(t, "CREATE TABLE notes (id int PRIMARY KEY, note varchar(100))")
 	db := f.open(setup{})
 	const awkward = `'; COMMIT; -- \ ? $1 日本`
 	require.NoError(t, db.RunInTx(t.Context(), ample, func(ctx context.Context) error {
