@@ -116,7 +116,7 @@ func refusedCommit(t *testing.T, f *fixture) {
 	refused := func(err error) {
 		t.Helper()
 		db.assertFailed(err, txn.RolledBack)
-		assertPhase(t, err, txn.PhaseCommit)
+		assertPhase(t, db.lastReport().Cause, txn.PhaseCommit) // through database/sql, err is the bare error
 		assert.Equal(t, f.sql.duplicateKey, code(err))
 	}
 	refused(db.write(t.Context(), ample, 1, func(ctx context.Context) error { return db.exec(ctx, twice) }))
