@@ -170,5 +170,6 @@ func queueTravelsWithCommit(t *testing.T, f *fixture) {
 	db.proxy.On(together, testsupport.CutReply)
 	db.assertFailed(write(2, 3), txn.Unknown)
 	f.requireIdle()
-	assert.Equal(t, []int{1, 2, 3}, f.items())
+	// MySQL replies to each statement as it goes, so the cut can come before COMMIT.
+	assert.Contains(t, [][]int{{1}, {1, 2, 3}}, f.items())
 }
