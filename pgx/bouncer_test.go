@@ -62,3 +62,17 @@ func TestBatchAndCopyThroughPgBouncerCommitOrRollBackWhole(t *testing.T) {
 		})
 	}
 }
+
+func TestACopyThroughPgBouncerFollowsQueuedWrites(t *testing.T) {
+	t.Parallel()
+	f := open(t, route{kind: testsupport.Postgres18, mode: pgx.QueryExecModeCacheDescribe})
+	f.DB = f.connect(f.server.PgBouncer(t, "default_pool_size = 1").DSN)
+	for _, id := range []int{1, 3} { // the second copy needs no description, so COPY is the first thing that pgx sends
+		require.NoError(t, f.run(txn.Spec{Timeout: 20 * time.Second}, func(ctx context.Context) error {
+			require.NoError(t, f.Queue(ctx, insert, id, "queued"))
+			_, err := f.CopyFrom(ctx, pgx.Identifier{"t"}, []string{"id", "v"}, pgx.CopyFromRows([][]any{{id + 1, "copy"}}))
+			return err
+		}))
+	}
+	assert.Equal(t, "1=queued 2=copy 3=queued 4=copy", f.stored())
+}

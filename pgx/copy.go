@@ -27,6 +27,11 @@ func (db *DB) CopyFrom(ctx context.Context, table pgx.Identifier, columns []stri
 		if table, err = c.qualify(st, table); err != nil {
 			return err
 		}
+		if c.wary() { // pgx sends the rows straight after COPY, and they would overtake it
+			if _, err = c.collectPrelude(st.Context(), nil); err != nil {
+				return err
+			}
+		}
 		n, err = c.pgx.CopyFrom(st.Context(), table, columns, &copySource{st: st, source: source})
 		return err
 	})

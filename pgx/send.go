@@ -30,14 +30,19 @@ func (c *conn) sendAhead(ctx context.Context, deadline time.Time) error {
 	if c.wire == nil {
 		return c.roundTrip(ctx)
 	}
-	// Behind some poolers a simple query overtakes messages that have no Sync, and
-	// behind others it hangs if they fail, as queued writes may.
 	state := wireWaiting
-	if c.server.is(reorders) || c.server.is(pooled) && len(c.queue.writes) > 0 {
+	if c.wary() {
 		state = wireWary
 	}
 	c.wire.carry(&c.prelude, state)
 	return nil
+}
+
+// wary reports whether a simple query must wait for the answer to the prelude.
+// Behind some poolers it overtakes messages that have no Sync, and behind others
+// it hangs if they fail, as queued writes may.
+func (c *conn) wary() bool {
+	return c.server.is(reorders) || c.server.is(pooled) && len(c.queue.writes) > 0
 }
 
 // collectPrelude takes the prelude back from the wire after a pgx call returned err.
