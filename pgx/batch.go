@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/txbound/txbound/internal/sqlscan"
 	"github.com/txbound/txbound/txn/engine"
 )
 
@@ -26,11 +27,12 @@ func (db *DB) SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults {
 		r.queries = b.QueuedQueries
 		bare := make([]pgx.QueuedQuery, len(r.queries))
 		r.bare.QueuedQueries = make([]*pgx.QueuedQuery, len(bare))
+		var info sqlscan.Info
 		var text string
 		for i, q := range r.queries {
 			if i == 0 || q.SQL != r.queries[i-1].SQL {
-				info, err := c.scan(q.SQL)
-				if err != nil {
+				var err error
+				if info, err = c.scan(q.SQL); err != nil {
 					return err
 				}
 				text = c.inSchemas(q.SQL, info)
@@ -39,6 +41,9 @@ func (db *DB) SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults {
 				r.callbacksEnd = int64(i + 1)
 			}
 			bare[i].SQL, bare[i].Arguments = text, q.Arguments
+			if len(q.Arguments) > 0 && rewrites(q.Arguments[0]) {
+				bare[i].SQL, bare[i].Arguments = c.callInSchemas(q.SQL, info, q.Arguments)
+			}
 			r.bare.QueuedQueries[i] = &bare[i]
 		}
 		// The limit restarts for each query, so it takes a cancel to end them all.

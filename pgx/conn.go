@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -80,18 +79,18 @@ func connFor(st *engine.Statement, sql string) (*conn, error) {
 	return c, err
 }
 
-// start sets c for pgx to run sql, and returns the text to give pgx. Unless mayCommit
-// is set, COMMIT takes a round trip of its own even after an autocommitted statement.
-func (c *conn) start(st *engine.Statement, sql string, mayCommit bool) (text string, _ error) {
+// start sets c for pgx to run sql. Unless mayCommit is set, COMMIT takes a
+// round trip of its own even after an autocommitted statement.
+func (c *conn) start(st *engine.Statement, sql string, mayCommit bool) (sqlscan.Info, error) {
 	info, err := c.scan(sql)
 	if err == nil && mayCommit && c.tx.Single {
 		err = c.chooseEnding(st, sql, info)
 	}
 	if err != nil || c.ending == noTransaction {
-		return sql, err
+		return info, err
 	}
 	if err := c.sendAhead(st.Context(), st.Deadline()); err != nil {
-		return "", err
+		return info, err
 	}
 	if c.ending == commitBehind {
 		c.wire.commitBehind()
@@ -101,15 +100,7 @@ func (c *conn) start(st *engine.Statement, sql string, mayCommit bool) (text str
 	} else if !c.queue.long() && c.statementLimit.Fresh(st.Deadline(), c.sentAt, engine.MaxLimitAge) {
 		st.Limited()
 	}
-	return c.inSchemas(sql, info), nil
-}
-
-// inSchemas returns the text under which a statement is cached for this transaction's schemas.
-func (c *conn) inSchemas(sql string, info sqlscan.Info) string {
-	if info.Plain || info.Call || strings.Contains(sql, "$1") {
-		return sql + c.schemas
-	}
-	return sql // it may be the name of a prepared statement
+	return info, nil
 }
 
 // scan refuses SQL that would end the transaction or let a read-only one write,
@@ -178,14 +169,33 @@ func (c *conn) Begin(tx engine.Tx) {
 	c.transaction = transaction{tx: tx, schemas: schemaComment(tx.Settings)}
 }
 
-// startStd is start for a statement from database/sql.
-func (c *conn) startStd(st *engine.Statement, sql string, args []driver.NamedValue) (text string, _ error) {
-	return c.start(st, sql, !slices.ContainsFunc(args, func(arg driver.NamedValue) bool { return rewrites(arg.Value) }))
+// startCall is start for pgx's Exec or Query, and returns what to give that.
+func (c *conn) startCall(st *engine.Statement, sql string, args []any) (text string, _ []any, _ error) {
+	info, err := c.start(st, sql, !slices.ContainsFunc(args, rewrites))
+	if err != nil {
+		return "", nil, err
+	}
+	text, args = c.callInSchemas(sql, info, args)
+	return text, args, nil
+}
+
+// startStd is startCall for a statement from database/sql.
+func (c *conn) startStd(st *engine.Statement, sql string, args []driver.NamedValue) (text string, _ []driver.NamedValue, _ error) {
+	i := slices.IndexFunc(args, func(arg driver.NamedValue) bool { return rewrites(arg.Value) })
+	if i < 0 {
+		text, _, err := c.startCall(st, sql, nil)
+		return text, args, err
+	}
+	text, rewriter, err := c.startCall(st, sql, []any{args[i].Value})
+	if args = slices.Clone(args); err == nil {
+		args[i].Value = rewriter[0]
+	}
+	return text, args, err
 }
 
 // ExecStatement implements sqlguard.Conn.
 func (c *conn) ExecStatement(st *engine.Statement, sql string, _ *sqlguard.Prepared, args []driver.NamedValue) (driver.Result, error) {
-	text, err := c.startStd(st, sql, args)
+	text, args, err := c.startStd(st, sql, args)
 	if err != nil {
 		return nil, err
 	}
@@ -194,7 +204,7 @@ func (c *conn) ExecStatement(st *engine.Statement, sql string, _ *sqlguard.Prepa
 
 // QueryStatement implements sqlguard.Conn.
 func (c *conn) QueryStatement(st *engine.Statement, sql string, _ *sqlguard.Prepared, args []driver.NamedValue) (driver.Rows, error) {
-	text, err := c.startStd(st, sql, args)
+	text, args, err := c.startStd(st, sql, args)
 	if err != nil {
 		return nil, err
 	}

@@ -10,7 +10,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -174,7 +173,7 @@ func (db *DB) Exec(ctx context.Context, sql string, args ...any) (pgconn.Command
 			return connOf(st).enqueue(st, sql, args)
 		}
 		c := connOf(st)
-		text, err := c.start(st, sql, !slices.ContainsFunc(args, rewrites))
+		text, args, err := c.startCall(st, sql, args)
 		if err == nil {
 			tag, err = c.pgx.Exec(st.Context(), text, args...)
 		}

@@ -41,7 +41,7 @@ const (
 // query sends a query for its rows to be read through c.
 func (c *cursor) query(st *engine.Statement, sql string, args []any) error {
 	conn := connOf(st)
-	text, err := conn.start(st, sql, !slices.ContainsFunc(args, rewrites))
+	text, args, err := conn.startCall(st, sql, args)
 	if err != nil {
 		return err
 	}

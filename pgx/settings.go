@@ -1,12 +1,9 @@
 package pgxtx
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -129,26 +126,4 @@ func lowerASCII(r rune) rune {
 		return r | 0x20
 	}
 	return r
-}
-
-// schemaComment returns a comment that differs whenever settings make names mean
-// other tables, or "" if they leave that alone. Prepared statements and their
-// types are cached by text, so it gives each schema its own.
-func schemaComment(settings []engine.Setting) string {
-	find := func(name string) int {
-		return slices.IndexFunc(settings, func(s engine.Setting) bool { return strings.EqualFold(s.Name, name) })
-	}
-	path, role := find("search_path"), find("role")
-	if path < 0 && role < 0 {
-		return ""
-	}
-	key := make([]byte, 0, 128)
-	if path >= 0 {
-		key = append(append(key, settings[path].Value...), 0)
-	}
-	if role >= 0 && (path < 0 || strings.Contains(settings[path].Value, "$")) { // "$user" is the role's schema
-		key = append(key, settings[role].Value...)
-	}
-	sum := sha256.Sum256(key)
-	return string(hex.AppendEncode(append(key[:0], "\n-- txbound "...), sum[:12]))
 }
