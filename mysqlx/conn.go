@@ -36,6 +36,7 @@ type conn struct {
 	firstContexts [8]driverContext
 	oneShot       driver.Stmt             // prepared for the current statement only
 	sleeping      atomic.Pointer[sleeper] // the current statement, if it calls SLEEP() on MariaDB
+	sparedUntil   atomic.Int64            // the end of a flight's headStart, counted from processStart
 }
 
 // A state says how far a session is from how it was lent.
@@ -160,7 +161,7 @@ func (c *conn) RollbackTo(ctx context.Context, name string) error {
 func (c *conn) inTransaction() bool { return c.state == starting || c.state == open }
 
 func (c *conn) Cancel(ctx context.Context) error {
-	if c.pool.killer == nil {
+	if c.pool.killer == nil || c.isSpared() { // the engine asks again
 		return nil
 	}
 	kill := func() error { return c.pool.killer.kill(ctx, "KILL QUERY", c.target) }

@@ -156,10 +156,25 @@ func (c *conn) fits(size int) bool {
 	return c.canRide() && len(c.flight.text)+c.queue.size+size < c.server.maxPacket-1024
 }
 
+// headStart is how long KILL spares the flight's text, so that statements which do not
+// wait can all end. A KILL that falls between two of them makes either server drop the
+// rest but still announce another result. The driver waits for that until Grace ends.
+func (c *conn) headStart() time.Duration {
+	return min(5*time.Millisecond+time.Duration(len(c.flight.parts))*50*time.Microsecond, c.tx.Grace/4)
+}
+
+var processStart = time.Now()
+
+// spare precedes sending the flight as one text.
+func (c *conn) spare() { c.sparedUntil.Store(int64(time.Since(processStart) + c.headStart())) }
+
+func (c *conn) isSpared() bool { return int64(time.Since(processStart)) < c.sparedUntil.Load() }
+
 // fly sends the flight, if it has any statements, and leaves it for land.
 func (c *conn) fly(ctx context.Context) error {
 	f := &c.flight
 	if len(f.parts) > 1 && c.fits(0) {
+		c.spare()
 		result, err := c.driverConn.ExecContext(c.bind(ctx), c.texts.join(f.text[:len(f.text)-len(separator)]), f.args)
 		if all, ok := result.(mysql.Result); ok && err == nil && f.firstStep != 0 && len(all.AllRowsAffected()) < len(f.parts) {
 			return errors.New("mysqlx: the server or a proxy did not answer every statement of a text")
@@ -197,6 +212,9 @@ func (c *conn) land(ctx context.Context, err error) (short bool, _ error) {
 	defer f.reset()
 	defer c.queue.reset()
 	err = c.used(err)
+	c.sparedUntil.Store(0)
+	// ownSets counts steps that never ran, which could hide as many of a procedure's SETs.
+	c.changes.permanent = c.changes.permanent || err != nil && c.changes.countersBefore != nil && len(writes) > 0
 	prepared := err == nil // all that comes before the writes has run
 	if err != nil && f.firstStep != 0 {
 		if number(err) == errOutOfRange && strings.Contains(err.Error(), "txbound_deadline") {

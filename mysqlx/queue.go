@@ -115,8 +115,8 @@ func (c *conn) enqueue(st *engine.Statement, query string, args []driver.NamedVa
 func (c *conn) addWrites(withCommit bool) {
 	f := &c.flight
 	for i, w := range c.queue.writes {
-		// With no KILL, only the gates keep the writes as a whole to the deadline.
-		c.addStep(i > 0 && c.pool.killer == nil)
+		// The gates keep the writes as a whole to the deadline, so KILL need only stop a slow one.
+		c.addStep(i > 0)
 		if i == 0 && withCommit {
 			f.text = append(f.text, c.server.lockWrites...)
 		}
@@ -146,12 +146,9 @@ func (c *conn) stopWritesAtDeadline() (fence func()) {
 		return func() {}
 	}
 	const pause = 10 * time.Millisecond
-	due := c.tx.Deadline
-	if c.server.mariadb { // its own limit gets a moment to fire
-		due = due.Add(pause)
-	}
+	due := max(time.Until(c.tx.Deadline)+pause, c.headStart()) // the gates and the server's limit get a moment to fire
 	answered, stopped := make(chan struct{}), make(chan struct{})
-	timer := time.AfterFunc(time.Until(due), func() {
+	timer := time.AfterFunc(due, func() {
 		defer close(stopped)
 		ctx, cancel := context.WithDeadline(context.Background(), c.tx.Deadline.Add(c.tx.Grace))
 		defer cancel()

@@ -232,3 +232,44 @@ func TestErrorBehindQueuedWritesIsUnknownOnlyIfCommitWasReached(t *testing.T) {
 		assert.Equal(t, "1=x", f.stored())
 	})
 }
+
+// A KILL at each deadline would fall between two statements about 3 times in 100.
+func TestALongQueueThatRunsOutOfTimeKeepsItsConnection(t *testing.T) {
+	onBothServers(t, func(t *testing.T, f *fixture) {
+		f.server.Exec(t, insert, 1, "0")
+		f.open(f.dsn(bothFlags))
+		committed := 0
+		for i := range 120 {
+			f.ask("SELECT 1") // waits for the session to come back
+			err := f.run(txn.Spec{Timeout: time.Duration(6+i%8) * time.Millisecond}, func(ctx context.Context) error {
+				for range 900 {
+					_ = f.Queue(ctx, "UPDATE t SET v = v + 1")
+				}
+				if i%2 == 0 {
+					return nil
+				}
+				return f.exec(ctx, "SELECT 1")
+			})
+			if err == nil {
+				committed++
+			} else {
+				require.ErrorIs(t, err, txn.ErrTimeout)
+			}
+			require.False(t, f.report.ConnLost)
+		}
+		assert.Equal(t, 900*committed, f.server.Int(t, "SELECT v + 0 FROM t"))
+	})
+}
+
+func TestAFailedQueueHidesNoChangeThatAProcedureMade(t *testing.T) {
+	onBothServers(t, func(t *testing.T, f *fixture) {
+		f.server.Exec(t, "CREATE PROCEDURE loosen() SET SESSION foreign_key_checks = 0")
+		f.server.Exec(t, insert, 1, "a")
+		f.open(f.dsn(bothFlags))
+		assert.Equal(t, 1062, number(f.run(long, func(ctx context.Context) error {
+			require.NoError(t, f.exec(ctx, "CALL loosen()"))
+			return f.Queue(ctx, insert, 1, "again")
+		})))
+		assert.Equal(t, "1", f.ask("SELECT @@foreign_key_checks + 0"))
+	})
+}

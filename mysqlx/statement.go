@@ -66,6 +66,7 @@ func send[R any](c *conn, st *engine.Statement, query string, prepared *sqlguard
 	if len(c.flight.parts) > 0 {
 		if c.fits(size + len(text) - len(query)) {
 			all, allArgs := c.board(text, args)
+			c.spare()
 			result, err = asText(c.driverConn, ctx, all, allArgs)
 			if c.dispatched(err); !unsent(err) {
 				_, err = c.land(st.Context(), err)
