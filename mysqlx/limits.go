@@ -61,7 +61,7 @@ func (c *conn) startByDriver(ctx context.Context) error {
 			return err
 		}
 	}
-	_, err := c.BeginTx(c.bind(ctx), driver.TxOptions{})
+	_, err := c.driverConn.BeginTx(c.bind(ctx), driver.TxOptions{})
 	return err
 }
 

@@ -111,6 +111,12 @@ func (s *session) QueryContext(ctx context.Context, query string, args []driver.
 	return rows, s.used(err)
 }
 
+func (s *session) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, error) {
+	// With CHAIN, the end of this transaction starts another.
+	s.needsStart = s.needsStart || s.server.variables["completion_type"] == "CHAIN"
+	return s.driverConn.BeginTx(ctx, opts)
+}
+
 func (s *session) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {
 	stmt, err := s.prepare(ctx, query)
 	if err = s.used(err); err != nil {

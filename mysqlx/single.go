@@ -62,6 +62,11 @@ func (c *conn) chooseWay(ctx context.Context, query string, info sqlscan.Info, r
 	if !info.Plain || c.needsStart || c.mode.AfterSelect(query) == 0 || c.mode.LocksRows(query) || !c.tx.ReadOnly && hidesInterruption(query) {
 		return nil
 	}
+	if hasSemicolon(query) { // what follows one can fail after the read has committed
+		if _, _, closed := c.mode.Closed(query); !closed {
+			return nil
+		}
+	}
 	c.way, c.answer.ifLost = afterSet, txn.Unanswered
 	if c.state == restored && c.server.variables["autocommit"] == "ON" && len(c.tx.Settings) == 0 &&
 		c.tx.Isolation == sql.LevelDefault && (c.server.mariadb || !c.tx.ReadOnly) {

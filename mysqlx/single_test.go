@@ -148,3 +148,30 @@ func TestDDLRunsOnTheAutocommitHandle(t *testing.T) {
 		assert.Equal(t, 3, columns())
 	})
 }
+
+func TestSingleReadJoinsNoTransactionThatThePoolHasChained(t *testing.T) {
+	onBothServers(t, func(t *testing.T, f *fixture) {
+		f.server.Exec(t, createPut)
+		f.open(f.dsn(func(c *mysql.Config) { c.Params = map[string]string{"completion_type": "'CHAIN'"} }))
+		tx, err := f.Pool().Begin()
+		require.NoError(t, err)
+		require.NoError(t, tx.Commit())
+		_, err = f.read(f.Autocommit(time.Minute), "SELECT put(1)")
+		require.NoError(t, err)
+		assert.Equal(t, "1=put", f.stored())
+	})
+}
+
+func TestSingleReadStoresNothingIfTheRestOfItsTextFails(t *testing.T) {
+	onBothServers(t, func(t *testing.T, f *fixture) {
+		f.server.Exec(t, createPut)
+		f.open(f.dsn(bothFlags))
+		for _, rest := range []string{"; ; -- done", "; /* open"} {
+			_, err := f.read(f.Autocommit(time.Minute), "SELECT put(1)"+rest)
+			assert.Equal(t, 1064, number(err), rest)
+		}
+		_, err := f.read(f.Autocommit(time.Minute), "SELECT put(2); -- done")
+		require.NoError(t, err)
+		assert.Equal(t, "2=put", f.stored())
+	})
+}
