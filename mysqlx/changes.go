@@ -45,8 +45,11 @@ func (c *conn) note(ctx context.Context, query string, info sqlscan.Info) error 
 		}
 	}
 	names, readable := c.mode.AssignedVariables(query, info)
-	// The original value of a setting's variable can no longer be saved.
-	readable = readable && !slices.ContainsFunc(names, func(name string) bool { return isSetting(c.tx.Settings, name) })
+	// The original value of a setting's variable can no longer be saved. On a sql.Conn,
+	// those of the last transaction may still be set.
+	readable = readable && !slices.ContainsFunc(names, func(name string) bool {
+		return isSetting(c.tx.Settings, name) || strings.Contains(strings.ToLower(c.undoExtras), "@"+quoteName(name))
+	})
 	c.dirty = c.dirty || len(names) > 0 || !readable
 	if ch.permanent = ch.permanent || !readable; ch.permanent {
 		return nil

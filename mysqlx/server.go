@@ -18,7 +18,7 @@ import (
 // variablesSQL reads what tells servers apart, and the values that a unit must
 // restore: SET x = DEFAULT would give the global ones, not the DSN's.
 const variablesSQL = `SHOW SESSION VARIABLES WHERE Variable_name IN ('version', 'version_comment', 'sql_mode', 'character_set_client',
-'character_set_connection', 'collation_connection', 'max_allowed_packet',
+'character_set_connection', 'collation_connection', 'character_set_database', 'collation_database', 'max_allowed_packet',
 'autocommit', 'completion_type', 'transaction_isolation', 'tx_isolation', 'innodb_lock_wait_timeout', 'lock_wait_timeout',
 'wait_timeout', 'net_write_timeout', 'max_execution_time', 'max_statement_time', 'idle_transaction_timeout',
 'idle_write_transaction_timeout', 'idle_readonly_transaction_timeout', 'read_only', 'innodb_read_only', 'transaction_read_only',
@@ -51,7 +51,7 @@ type mode struct {
 	sqlscan.Dialect
 	unreadable bool // quotes may end elsewhere than the scanner thinks
 
-	charset, collation string // of a string literal; the collation is empty if the server converts it
+	charset, collation string // of a setting's value; the collation is empty for the character set's default
 }
 
 func newMode(vars map[string]string) mode {
@@ -59,7 +59,12 @@ func newMode(vars map[string]string) mode {
 	_, _ = fmt.Sscanf(vars["version"], "%d.%d.%d", &major, &minor, &patch)
 	sqlMode := vars["sql_mode"]
 	charset, collation := cmp.Or(vars["character_set_client"], "utf8mb4"), ""
-	if vars["character_set_connection"] == charset {
+	// Unlike a literal, a variable does not yield to a column's collation. So it takes
+	// the database's, which columns have by default.
+	switch charset {
+	case vars["character_set_database"]:
+		collation = vars["collation_database"]
+	case vars["character_set_connection"]:
 		collation = vars["collation_connection"]
 	}
 	return mode{

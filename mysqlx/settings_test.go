@@ -27,13 +27,13 @@ func TestSettingsAreTextInAnySession(t *testing.T) {
 				cfg.MultiStatements, cfg.InterpolateParams = true, c.charset != "gbk"
 				cfg.Params = map[string]string{"sql_mode": c.mode, "charset": c.charset}
 			}))
-			var value, collation, own string
+			var value, charset, own string
 			var same bool
 			require.NoError(t, f.Autocommit(time.Minute).QueryRowContext(t.Context(),
-				"SELECT @`it's ``a`` ?`, @tenant = 'acme', COLLATION(@tenant), @@collation_connection").Scan(&value, &same, &collation, &own), c)
+				"SELECT @`it's ``a`` ?`, @tenant = 'acme', CHARSET(@tenant), @@character_set_client").Scan(&value, &same, &charset, &own), c)
 			assert.Equal(t, c.value, value)
 			assert.True(t, same)
-			assert.Equal(t, own, collation)
+			assert.Equal(t, own, charset)
 			assert.Empty(t, f.ask("SELECT @tenant"))
 		}
 	})
@@ -78,5 +78,33 @@ func TestSettingsAndLabelCostNoTripAndDoNotOutliveTheUnit(t *testing.T) {
 		clear(f.settings)
 		require.NoError(t, conn.QueryRowContext(t.Context(), query).Scan(&seen))
 		assert.Equal(t, "autocommit", seen, "in the next transaction of one sql.Conn")
+	})
+}
+
+func TestASettingCanBeComparedWithAColumn(t *testing.T) {
+	onBothServers(t, func(t *testing.T, f *fixture) {
+		f.server.Exec(t, insert, 1, "acme")
+		f.settings = map[string]string{"tenant": "acme"}
+		for _, collation := range []string{"", "utf8mb4_unicode_ci"} {
+			f.open(f.dsn(func(c *mysql.Config) { c.Collation = collation }))
+			id, err := f.read(f.Autocommit(time.Minute), "SELECT id FROM t WHERE v = @tenant")
+			require.NoError(t, err)
+			assert.Equal(t, 1, id)
+		}
+	})
+}
+
+func TestAnEarlierTransactionsSettingIsNotRestoredAsTheSessionsOwn(t *testing.T) {
+	onBothServers(t, func(t *testing.T, f *fixture) {
+		f.settings = map[string]string{"Tenant": "acme"}
+		f.open(f.dsn(bothFlags))
+		conn, err := f.Autocommit(time.Minute).SQL().Conn(t.Context())
+		require.NoError(t, err)
+		require.NoError(t, conn.QueryRowContext(t.Context(), "SELECT 1").Scan(new(int)))
+		f.settings = nil
+		_, err = conn.ExecContext(t.Context(), "SELECT 'other' INTO @tenant")
+		require.NoError(t, err)
+		require.NoError(t, conn.Close())
+		assert.Empty(t, f.ask("SELECT @tenant"))
 	})
 }
