@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -44,7 +45,7 @@ func (db *DB) CopyFrom(ctx context.Context, table pgx.Identifier, columns []stri
 // qualify names the schema of a table if that depends on the settings, because pgx
 // remembers the types of its columns by the table's name.
 func (c *conn) qualify(st *engine.Statement, table pgx.Identifier) (pgx.Identifier, error) {
-	if c.schemas == "" || len(table) != 1 {
+	if len(table) != 1 || !slices.ContainsFunc(c.tx.Settings, choosesTables) {
 		return table, nil
 	}
 	const schemaSQL = "SELECT (pg_catalog.pg_identify_object_as_address('pg_catalog.pg_class'::pg_catalog.regclass, $1::pg_catalog.regclass, 0)).object_names[1]"

@@ -16,14 +16,25 @@ import (
 
 // This file keeps the cached statements of each tenant's schemas apart.
 
-// schemaComment returns a comment that differs whenever settings make names mean
-// other tables, or "" if they leave that alone. Prepared statements and their
-// types are cached by text, so it gives each schema its own. The role decides
-// what "$user" is, and which schemas of the path the server passes over.
+// choosesTables reports whether a setting can make a name mean another table. The
+// role decides what "$user" is, and which schemas of the path the server passes over.
+func choosesTables(s engine.Setting) bool {
+	return strings.EqualFold(s.Name, "search_path") || strings.EqualFold(s.Name, "role")
+}
+
+// parserSettings change what constants and expressions mean. The server applies
+// them once, as it prepares a statement.
+var parserSettings = []string{
+	"timezone", "timezone_abbreviations", "datestyle", "intervalstyle", "lc_monetary", "array_nulls", "transform_null_equals", "xmloption",
+}
+
+// schemaComment returns a comment that differs whenever settings give the same text
+// another meaning, or "" if they leave that alone. Prepared statements and their
+// types are cached by text, so it gives each tenant its own.
 func schemaComment(settings []engine.Setting) string {
 	key := make([]byte, 0, 128)
 	for _, s := range settings {
-		if strings.EqualFold(s.Name, "search_path") || strings.EqualFold(s.Name, "role") {
+		if choosesTables(s) || slices.ContainsFunc(parserSettings, func(name string) bool { return strings.EqualFold(s.Name, name) }) {
 			key = append(append(append(append(key, s.Name...), 0), s.Value...), 0)
 		}
 	}
@@ -36,7 +47,7 @@ func schemaComment(settings []engine.Setting) string {
 
 // inSchemas returns the text under which a statement is cached for this transaction's schemas.
 func (c *conn) inSchemas(sql string, info sqlscan.Info) string {
-	if c.schemas != "" && (info.Plain || info.Call || strings.Contains(sql, "$1")) && !c.isPreparedName(sql) {
+	if c.schemas != "" && (info.Plain || strings.ContainsAny(sql, " \t\r\n")) && !c.isPreparedName(sql) {
 		return sql + c.schemas
 	}
 	return sql

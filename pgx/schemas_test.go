@@ -70,3 +70,27 @@ func TestATenantCanRunAPreparedStatementWhoseNameLooksLikeSQL(t *testing.T) {
 		assert.Equal(t, "0=a 1=a 2=a", f.stored())
 	})
 }
+
+// The server reads a constant once, when it prepares the statement.
+func TestConstantsAreReadUnderEachTenantsSettings(t *testing.T) {
+	onBothVersions(t, func(t *testing.T, f *fixture) {
+		f.useSettings()
+		const query = "SELECT to_char('01/02/2030 12:00'::timestamptz AT TIME ZONE 'UTC', 'Mon DD HH24')"
+		allAre(t, "Jan 02 12", f.everyWay(f.with("TimeZone", "UTC"), query))
+		allAre(t, "Jan 02 03", f.everyWay(f.with("TimeZone", "Asia/Tokyo"), query))
+		allAre(t, "Feb 01 03", f.everyWay(f.with("TimeZone", "Asia/Tokyo", "DateStyle", "ISO, DMY"), query))
+	})
+}
+
+func TestACursorHasEachTenantsTypes(t *testing.T) {
+	withTenants(t, func(t *testing.T, f *fixture) {
+		f.server.Exec(t, "CREATE SCHEMA a; CREATE TABLE a.sums AS SELECT 7::int8 n; CREATE SCHEMA b; CREATE TABLE b.sums AS SELECT 7::float8 n")
+		for _, tenant := range []string{"a", "b"} {
+			var n int64
+			require.NoError(t, f.RunInTx(f.with("search_path", tenant), long, func(ctx context.Context) error {
+				return errors.Join(f.exec(ctx, "DECLARE c CURSOR FOR TABLE sums"), f.QueryRow(ctx, "FETCH c").Scan(&n))
+			}))
+			assert.EqualValues(t, 7, n, tenant)
+		}
+	})
+}
