@@ -63,7 +63,7 @@ func (c *conn) bind(ctx context.Context) context.Context {
 		if n == cap(c.contexts) {
 			c.contexts = make([]driverContext, 0, 2*len(c.firstContexts))
 		}
-		c.contexts = append(c.contexts, driverContext{c.life, ctx})
+		c.contexts = append(c.contexts, driverContext{c.forDriver, ctx})
 	}
 	return &c.contexts[len(c.contexts)-1]
 }

@@ -61,6 +61,7 @@ func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
 	}
 	s := &session{driverConn: driverConn{raw}, pool: c.pool, generation: c.pool.generation.Load()}
 	s.life, s.end = context.WithCancel(context.Background())
+	s.forDriver = abortWith(s.life, raw)
 	if err := s.setUp(ctx); err != nil {
 		_ = raw.Close()
 		return nil, fmt.Errorf("mysqlx: setting up a connection: %w", err)

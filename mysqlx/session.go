@@ -6,6 +6,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/go-sql-driver/mysql"
+
 	"github.com/txbound/txbound/internal/sqlscan"
 )
 
@@ -16,9 +18,10 @@ type session struct {
 	id     int64  // its CONNECTION_ID()
 	target target // how KILL finds it
 
-	life     context.Context // the driver closes the connection when this ends
-	end      context.CancelFunc
-	watchdog *time.Timer // calls end; see endAfter
+	life      context.Context // the connection is closed when this ends
+	forDriver context.Context // life, as the driver is to see it
+	end       context.CancelFunc
+	watchdog  *time.Timer // calls end; see endAfter
 
 	server *server
 	mode   mode
@@ -75,7 +78,7 @@ func (s *session) used(err error) error {
 	switch {
 	case err == nil:
 		s.lastUsed = time.Now()
-	case s.life.Err() != nil && errors.Is(err, context.Canceled):
+	case s.life.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, mysql.ErrInvalidConn)):
 		return errEnded // it was not the caller who cancelled
 	case isLost(err):
 		s.end()
