@@ -108,7 +108,7 @@ func extremeBudgets(t *testing.T, f *fixture) {
 }
 
 func badInput(t *testing.T, f *fixture) {
-	db := f.open(setup{proxy: true})
+	db := f.open(setup{proxy: true, cold: true}) // a warm-up may be cleaned up after it has returned
 	for want, spec := range map[string]txn.Spec{
 		"Spec.Timeout is negative":    {Timeout: -time.Second},
 		"Spec.MinTimeout is negative": {Timeout: long, MinTimeout: -time.Second},

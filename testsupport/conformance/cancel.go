@@ -46,8 +46,10 @@ func cancelStorm(t *testing.T, f *fixture) {
 			results[i] = background(func() error { return db.RunInTx(caller, ample, db.sleepOn) })
 		}
 		assert.NoError(t, f.await(func(a testsupport.Activity) bool {
-			assert.True(t, f.PgBouncer || a.Sessions <= most, "%d sessions", a.Sessions)
-			return a.Running(f.sql.sleepFunc) == pool
+			// On MySQL a KILL that has to wait opens a connection, which may not have closed yet.
+			within := f.PgBouncer || a.Sessions <= most
+			assert.True(t, within || onMySQL(f.Target), "%d sessions", a.Sessions)
+			return within && a.Running(f.sql.sleepFunc) == pool
 		}))
 		cancel(errHungUp)
 		for _, result := range results {

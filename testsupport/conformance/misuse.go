@@ -20,7 +20,7 @@ func misuseCases() []testCase {
 }
 
 func noLiveUnit(t *testing.T, f *fixture) {
-	db := f.open(setup{proxy: true})
+	db := f.open(setup{proxy: true, cold: true}) // a warm-up may be cleaned up after it has returned
 	assertEveryMethodFails(t.Context(), t, db, txn.ErrNoUnit)
 	assert.Zero(t, db.proxy.Stats().RoundTrips)
 
