@@ -28,9 +28,9 @@ const (
 
 // An answer is what is known of a statement that commits itself.
 type answer struct {
-	ifLost   txn.Outcome
-	sent     bool // the server may have run it
-	restores bool // the statement that restores the session follows it
+	ifLost   txn.Outcome // empty if a stop decides the outcome, as in a transaction
+	sent     bool        // the server may have run it
+	restores bool        // the statement that restores the session follows it
 	known    bool
 	err      error
 }
@@ -55,7 +55,11 @@ func (c *conn) chooseWay(ctx context.Context, query string, info sqlscan.Info, r
 			}
 		}
 		c.changes.permanent = c.changes.permanent || c.server.mariadb && temporarySequence.MatchString(query)
-		c.way, c.answer.ifLost, c.database = afterSet, txn.Unknown, ""
+		// Maintenance tells of an interruption only in its rows, so its answer must not
+		// overrule a stop. It is also safe to repeat.
+		if c.way, c.database = afterSet, ""; !c.mode.MaintainsTables(query) {
+			c.answer.ifLost = txn.Unknown
+		}
 		return nil
 	}
 	// Rows that a read locks must be freed if the client freezes, which takes a transaction's limits.

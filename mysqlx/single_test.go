@@ -175,3 +175,19 @@ func TestSingleReadStoresNothingIfTheRestOfItsTextFails(t *testing.T) {
 		assert.Equal(t, "2=put", f.stored())
 	})
 }
+
+func TestInterruptedTableMaintenanceIsATimeout(t *testing.T) {
+	onBothServers(t, func(t *testing.T, f *fixture) {
+		const optimize = "/* weekly */ optimize table t"
+		release := f.server.HoldLock(t, "INSERT INTO t VALUES (1, 'rival')")
+		_, err := f.Autocommit(short.Timeout).ExecContext(t.Context(), optimize)
+		assert.ErrorIs(t, err, txn.ErrTimeout)
+		assert.False(t, f.report.ConnLost)
+		release()
+
+		var table string
+		require.NoError(t, f.Autocommit(time.Minute).QueryRowContext(t.Context(), optimize).Scan(&table, new(any), new(any), new(any)))
+		assert.Regexp(t, `\.t$`, table)
+		assert.Equal(t, txn.Committed, f.report.Outcome)
+	})
+}

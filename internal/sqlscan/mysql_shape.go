@@ -118,6 +118,13 @@ func (d Dialect) ChangesSchema(sql string) (is, more bool) {
 	return true, l.tok.kind != endOfText || l.unsure
 }
 
+// MaintainsTables reports whether MySQL text starts with ANALYZE, OPTIMIZE, REPAIR or CHECK.
+func (d Dialect) MaintainsTables(sql string) bool {
+	l := lexer{Dialect: d, sql: trim(sql)}
+	l.advance()
+	return l.tok.is("ANALYZE") || l.tok.is("OPTIMIZE") || l.tok.is("REPAIR") || l.tok.is("CHECK")
+}
+
 // ContainsWord reports whether sql contains word in any letter case, even inside
 // another word, a string or a comment. The word must be in lower case.
 func ContainsWord(sql, word string) bool {
