@@ -76,3 +76,22 @@ func TestACopyThroughPgBouncerFollowsQueuedWrites(t *testing.T) {
 	}
 	assert.Equal(t, "1=queued 2=copy 3=queued 4=copy", f.stored())
 }
+
+func TestACancelThatHitsTheRollbackLeavesNoLockInPgBouncersSession(t *testing.T) {
+	t.Parallel()
+	f := open(t, route{kind: testsupport.Postgres18, mode: pgx.QueryExecModeCacheDescribe})
+	f.DB = f.connect(f.server.PgBouncer(t, "default_pool_size = 1").DSN)
+	// In this database the first unlock is cancelled, as by a request that came late.
+	f.server.Exec(t, `CREATE SEQUENCE unlocks;
+ALTER FUNCTION pg_catalog.pg_advisory_unlock_all RENAME TO real_unlock;
+CREATE FUNCTION pg_catalog.pg_advisory_unlock_all() RETURNS void LANGUAGE plpgsql AS
+'BEGIN IF nextval(''public.unlocks'') = 1 THEN RAISE query_canceled; END IF; PERFORM real_unlock(); END';
+CREATE FUNCTION take() RETURNS void LANGUAGE sql AS 'SELECT pg_advisory_lock(1)'`)
+
+	require.ErrorIs(t, f.run(long, func(ctx context.Context) error {
+		require.NoError(t, f.exec(ctx, "SELECT take()"))
+		return assert.AnError
+	}), assert.AnError)
+	assert.Equal(t, 1, f.server.Int(t, "SELECT pg_try_advisory_xact_lock(1)::int"))
+	f.requireSameConnection()
+}

@@ -19,14 +19,23 @@ func (c *conn) Rollback(ctx context.Context) error {
 		return nil
 	}
 	c.prepared.closeEvicted(&c.prelude)
-	c.prelude.command("ROLLBACK")
 	// A function may have taken a lock that the scanner cannot see, and the
 	// statement that was to free it has been refused.
 	switch {
 	case c.server.is(keepsLocks):
+		c.prelude.command("ROLLBACK")
 	case c.tx.Pinned: // its owner may still want its locks, so they wait for Release
+		c.prelude.command("ROLLBACK")
 		c.residue = max(c.residue, sqlscan.Locks)
+	case c.server.is(pooled) && c.state == txOpen && c.residue == sqlscan.NoResidue:
+		// A cancel request may still hit the unlock. The session is then ours for a second
+		// try only if a transaction is open.
+		c.prelude.command("ROLLBACK AND CHAIN")
+		c.prelude.command("SET TRANSACTION NOT DEFERRABLE") // or the unlock could wait for a snapshot
+		c.prelude.command(unlockSQL)
+		c.prelude.command("ROLLBACK")
 	default:
+		c.prelude.command("ROLLBACK")
 		c.prelude.command(unlockSQL)
 	}
 	_, err := c.exchange(ctx, c.mustHold())
