@@ -273,3 +273,13 @@ func TestAFailedQueueHidesNoChangeThatAProcedureMade(t *testing.T) {
 		assert.Equal(t, "1", f.ask("SELECT @@foreign_key_checks + 0"))
 	})
 }
+
+func TestACutLinkIsNotBlamedOnASlowServer(t *testing.T) {
+	onBothServers(t, func(t *testing.T, f *fixture) {
+		f.open(f.dsn(bothFlags))
+		f.proxy.On(testsupport.Contains("INSERT"), testsupport.CutReply)
+		err := f.run(long, func(ctx context.Context) error { return f.exec(ctx, insert, 1, "a") })
+		assert.ErrorIs(t, err, txn.ErrUnavailable)
+		assert.ErrorIs(t, err, mysql.ErrInvalidConn)
+	})
+}

@@ -22,6 +22,7 @@ type session struct {
 	forDriver context.Context // life, as the driver is to see it
 	end       context.CancelFunc
 	watchdog  *time.Timer // calls end; see endAfter
+	lost      bool        // the connection broke by itself, before end
 
 	server *server
 	mode   mode
@@ -78,9 +79,10 @@ func (s *session) used(err error) error {
 	switch {
 	case err == nil:
 		s.lastUsed = time.Now()
-	case s.life.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, mysql.ErrInvalidConn)):
+	case s.life.Err() != nil && !s.lost && (errors.Is(err, context.Canceled) || errors.Is(err, mysql.ErrInvalidConn)):
 		return errEnded // it was not the caller who cancelled
 	case isLost(err):
+		s.lost = true
 		s.end()
 	}
 	return err
