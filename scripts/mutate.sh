@@ -50,9 +50,9 @@ mutate 'the failing of a unit by its statement' txn/engine/statement.go 'func (u
 # These need only one server.
 mutate 'the reset of a PostgreSQL session' pgx/session.go 'func (c *conn) Release(' \
 	'if kept = reuse && c.Idle() && c.resetSession(); !kept {' 'if kept = reuse && c.Idle(); !kept {' 'session left changed' -run Torture/postgres18 "$@"
-mutate 'the closing of a changed MySQL session' mysqlx/changes.go 'func (c *conn) cleanUp(' \
+mutate 'the closing of a changed MySQL session' mysqlx/restore.go 'func (c *conn) cleanUp(' \
 	'if ch.permanent {' 'if false {' 'session left changed' -run Torture/mariadb "$@"
-mutate 'the restoring of MySQL user variables' mysqlx/changes.go 'func (c *conn) appendRestore(' \
+mutate 'the restoring of MySQL user variables' mysqlx/restore.go 'func (c *conn) appendRestore(' \
 	'for _, name := range ch.variables {' 'for _, name := range ch.variables[:0] {' 'session left changed' -run Torture/mariadb "$@"
 mutate 'the session of a sql.Conn' txn/engine/session.go 'func (e *Engine) giveBack(' \
 	'if s := e.session; s != nil {' 'if s := e.session; false {' 'pinned session swapped' -run Torture/mariadb "$@"
