@@ -146,7 +146,7 @@ func TestAUnitInheritsNoTransaction(t *testing.T) {
 func TestProxiesCanSeeATransactionStartAndEnd(t *testing.T) {
 	onBothServers(t, func(t *testing.T, f *fixture) {
 		is := func(text string) *testsupport.Rule {
-			return f.proxy.On(func(flight testsupport.Flight) bool { return len(flight.SQL) == 1 && flight.SQL[0] == text }, testsupport.Pass)
+			return f.proxy.On(func(prelude testsupport.Flight) bool { return len(prelude.SQL) == 1 && prelude.SQL[0] == text }, testsupport.Pass)
 		}
 		for end, outcome := range map[string]error{"COMMIT": nil, "ROLLBACK": assert.AnError} {
 			started, ended := is("START TRANSACTION"), is(end)

@@ -33,12 +33,12 @@ func (c *conn) dropHeld() {
 	c.savepoints = c.savepoints[:0]
 }
 
-// Commit sends the queued writes, COMMIT and, if it can ride, what restores the session.
+// Commit sends the queued writes, COMMIT and, if it can share their trip, what restores the session.
 func (c *conn) Commit(ctx context.Context) (known bool, err error) {
 	if c.way != inTransaction {
 		return c.answer.known, c.answer.err
 	}
-	f, fence := &c.flight, func() {}
+	f, fence := &c.prelude, func() {}
 	c.savepoints = c.savepoints[:0] // nothing will roll back to them
 	if len(c.queue.writes) > 0 {
 		if err := c.addLimits(c.tx.Deadline, ""); err != nil {
@@ -53,10 +53,10 @@ func (c *conn) Commit(ctx context.Context) (known bool, err error) {
 	}
 	f.add(c.verb("COMMIT"))
 	f.restores = c.addRestore()
-	err = c.fly(ctx)
+	err = c.sendPrelude(ctx)
 	fence()
 	restores := f.restores
-	short, err := c.land(ctx, err)
+	short, err := c.finishPrelude(ctx, err)
 	if err == nil {
 		if c.state = ended; restores {
 			c.markRestored(!c.tx.Pinned)
@@ -80,15 +80,15 @@ func (c *conn) Commit(ctx context.Context) (known bool, err error) {
 	return err == nil || errors.Is(err, driver.ErrBadConn), err
 }
 
-// addRestore adds the statement that restores the session, if it can share the flight's
+// addRestore adds the statement that restores the session, if it can share the prelude's
 // round trip and needs nothing to be asked first. A sql.Conn keeps its variables and locks.
 func (c *conn) addRestore() bool {
 	if !c.canRestoreAtOnce() || !c.fits(len(c.server.restore)+len(c.undoExtras)) {
 		return false
 	}
 	c.changes.ownSets++
-	c.flight.text = c.appendRestore(c.flight.text, !c.tx.Pinned)
-	c.flight.end()
+	c.prelude.text = c.appendRestore(c.prelude.text, !c.tx.Pinned)
+	c.prelude.end()
 	return true
 }
 

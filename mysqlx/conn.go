@@ -15,11 +15,12 @@ import (
 // A conn implements engine.Conn, for one loan of a session.
 type conn struct {
 	*session
-	held       *sql.Conn // keeps the pool from lending the session to anyone else
-	asking     noConnect // the context that it was taken with
-	dirty      bool      // Release has something to undo
-	strayKill  bool      // a KILL that was not acknowledged may still arrive
-	undoExtras string    // the assignments that undo those of appendExtras
+	held       *sql.Conn   // keeps the pool from lending the session to anyone else
+	asking     noConnect   // the context that it was taken with
+	dirty      bool        // Release has something to undo
+	strayKill  bool        // a KILL that was not acknowledged may still arrive
+	undoExtras string      // the assignments that undo those of appendExtras
+	restoring  atomic.Bool // pool.restoring counts it
 	killed     sync.Once
 	changes    changes
 	resume     func() // set by Idle
@@ -36,7 +37,7 @@ type conn struct {
 	firstContexts [8]driverContext
 	oneShot       driver.Stmt             // prepared for the current statement only
 	sleeping      atomic.Pointer[sleeper] // the current statement, if it calls SLEEP() on MariaDB
-	sparedUntil   atomic.Int64            // the end of a flight's headStart, counted from processStart
+	sparedUntil   atomic.Int64            // the end of a prelude's headStart, counted from processStart
 }
 
 // A state says how far a session is from how it was lent.
@@ -112,12 +113,12 @@ func (c *conn) refresh(ctx context.Context) error {
 }
 
 // Savepoint sends the queued writes, so that they fail the unit that queued them.
-// The savepoint itself waits for the next statement, if it can ride with that.
+// The savepoint itself waits for the next statement, if it can share a trip with that.
 func (c *conn) Savepoint(ctx context.Context, deadline time.Time, name string) error {
 	if err := c.refresh(ctx); err != nil {
 		return err
 	}
-	if c.canRide() {
+	if c.canShareTrips() {
 		err := c.Flush(ctx, deadline)
 		if err == nil {
 			c.savepoints = append(c.savepoints, name)

@@ -31,10 +31,11 @@ func TestAStormOfKillsScalesWithThePool(t *testing.T) {
 	onBothServers(t, func(t *testing.T, f *fixture) {
 		f.server.HoldLock(t, "INSERT INTO t VALUES (9, 'rival')")
 		var lost atomic.Int64
-		// Two connections would take 64 × 70 ms / 2, which is more than this Grace.
-		db, err := mysqlx.Open(f.proxy.DSN, txn.Config{Grace: 2 * time.Second, Logger: slog.New(slog.DiscardHandler), Observe: func(_ context.Context, r txn.Report) {
+		f.proxy.SetDelay(70 * time.Millisecond)
+		db, err := mysqlx.Open(f.proxy.DSN, txn.Config{Grace: f.grace, Logger: slog.New(slog.DiscardHandler), Observe: func(_ context.Context, r txn.Report) {
 			if r.ConnLost || r.CancelErr != nil {
 				lost.Add(1)
+				t.Log(r.Unwind, r.CancelErr)
 			}
 		}}, mysqlx.WithPoolSize(callers))
 		require.NoError(t, err)
@@ -52,13 +53,14 @@ func TestAStormOfKillsScalesWithThePool(t *testing.T) {
 			}()
 		}
 		f.server.Await(t, func(a testsupport.Activity) bool { return a.Running("waits") == callers })
-		f.proxy.SetDelay(70 * time.Millisecond)
+		f.proxy.ResetStats()
 		start := time.Now()
 		cancel()
 		for range callers {
 			assert.ErrorIs(t, <-results, context.Canceled)
 		}
 		t.Log("all had returned after", time.Since(start))
+		assert.Greater(t, f.proxy.Stats().Opened, callers/4, "KILLs queued for a few connections")
 		assert.Zero(t, lost.Load())
 		assert.Zero(t, f.server.Running(t, "waits"))
 		assert.Eventually(t, func() bool { return f.proxy.Stats().Open <= callers+2+2 }, 10*time.Second, 10*time.Millisecond, "all close but two, and the fixture's two")

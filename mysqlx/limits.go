@@ -19,11 +19,11 @@ import (
 
 const startSQL = "START TRANSACTION"
 
-// addLimits adds to the flight what starts the transaction, or renews its limits, as
+// addLimits adds to the prelude what starts the transaction, or renews its limits, as
 // query needs. START TRANSACTION is a statement of its own, where a proxy can see it.
 // It also ends any transaction left open on the pool.
 func (c *conn) addLimits(deadline time.Time, query string) error {
-	f, now := &c.flight, time.Now()
+	f, now := &c.prelude, time.Now()
 	maxAge := time.Duration(math.MaxInt64) // MariaDB works them out for each statement
 	if c.pool.killer != nil {
 		deadline = c.tx.Deadline

@@ -51,6 +51,10 @@ func (p *pool) Acquire(ctx context.Context) (engine.Conn, error) {
 	if err := held.Raw(func(raw any) error { c.session = raw.(*session); return nil }); err != nil {
 		return nil, err
 	}
+	if c.previous != nil {
+		c.previous.markBack()
+		c.previous = nil
+	}
 	return c, nil
 }
 

@@ -57,7 +57,7 @@ func (db *DB) Queued() *DB {
 	return &queued
 }
 
-// A queue holds writes until they join a flight.
+// A queue holds writes until they join a prelude.
 type queue struct {
 	writes []write
 	size   int // at most this many bytes, once their arguments are written in
@@ -74,7 +74,7 @@ func (q *queue) reset() {
 	q.writes, q.size = q.writes[:0], 0
 }
 
-// perWrite bounds what a flight adds to each write.
+// perWrite bounds what a prelude adds to each write.
 const perWrite = 256
 
 // enqueue holds a write if it can, and otherwise runs it.
@@ -111,9 +111,9 @@ func (c *conn) enqueue(st *engine.Statement, query string, args []driver.NamedVa
 	return nil
 }
 
-// addWrites adds the queued writes to the flight, each as a step.
+// addWrites adds the queued writes to the prelude, each as a step.
 func (c *conn) addWrites(withCommit bool) {
-	f := &c.flight
+	f := &c.prelude
 	for i, w := range c.queue.writes {
 		// The gates keep the writes as a whole to the deadline, so KILL need only stop a slow one.
 		c.addStep(i > 0)

@@ -99,7 +99,7 @@ func (c *conn) adoptSettings(ctx context.Context) error {
 func (c *conn) Release(reuse bool) (kept bool) {
 	c.wake()
 	c.dropHeld()
-	c.flight.reset()
+	c.prelude.reset()
 	if c.inTransaction() {
 		c.Kill()
 	} else if !reuse || c.strayKill || !c.works() {
@@ -112,14 +112,24 @@ func (c *conn) Release(reuse bool) (kept bool) {
 		return kept
 	}
 	c.pool.restoring.Add(1)
+	c.restoring.Store(true)
+	c.previous = c
 	c.pool.background.Add(1)
 	go func() {
 		defer c.pool.background.Done()
-		defer c.pool.restoring.Add(-1)
+		defer c.markBack()
 		c.cleanUp()
 		_ = c.held.Close()
 	}()
 	return kept
+}
+
+// markBack stops counting a restored session as on its way back. Its next user may
+// get there first, and must, or the pool would seem to have one more than it has.
+func (c *conn) markBack() {
+	if c.restoring.Swap(false) {
+		c.pool.restoring.Add(-1)
+	}
 }
 
 // cleanUp makes the session as it was when it was lent, or ends it.

@@ -29,8 +29,8 @@ type session struct {
 	stale  bool // a statement may have outdated server and mode
 
 	hasFlags bool  // the DSN has multiStatements and interpolateParams
-	step     int64 // the latest number that a flight has used
-	flight   flight
+	step     int64 // the latest number that a prelude has used
+	prelude  prelude
 	texts    texts
 	queue    queue
 
@@ -42,6 +42,7 @@ type session struct {
 	saved     map[string]string        // for a user variable, the one that holds its original value
 	poolLocks bool                     // work done directly on the pool may hold named locks
 
+	previous   *conn // the last loan, if that was restored in the background
 	lastUsed   time.Time
 	generation int64 // the pool's, when the session last went back to it
 }

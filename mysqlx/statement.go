@@ -51,7 +51,7 @@ func send[R any](c *conn, st *engine.Statement, query string, prepared *sqlguard
 	ctx := c.bind(st.Context())
 	size, shares := c.mayShare(query, info, args)
 	if shares = shares && prepared == nil && c.way != bare; shares {
-		err = c.readyToRide(st, query, info)
+		err = c.readyToShare(st, query, info)
 	} else {
 		err = c.ready(st, query, info)
 	}
@@ -63,18 +63,18 @@ func send[R any](c *conn, st *engine.Statement, query string, prepared *sqlguard
 	}
 
 	text := c.limited(st, query, info, false)
-	if len(c.flight.parts) > 0 {
+	if len(c.prelude.parts) > 0 {
 		if c.fits(size + len(text) - len(query)) {
-			all, allArgs := c.board(text, args)
+			all, allArgs := c.withPrelude(text, args)
 			c.spare()
 			result, err = asText(c.driverConn, ctx, all, allArgs)
 			if c.dispatched(err); !unsent(err) {
-				_, err = c.land(st.Context(), err)
+				_, err = c.finishPrelude(st.Context(), err)
 				return result, err
 			}
 		}
 		c.answer.sent, c.answer.restores = false, false
-		if _, err := c.land(st.Context(), c.fly(st.Context())); err != nil {
+		if _, err := c.finishPrelude(st.Context(), c.sendPrelude(st.Context())); err != nil {
 			return result, err
 		}
 		shares = false
@@ -125,7 +125,7 @@ func hasSemicolon(query string) bool { return strings.Contains(query, ";") }
 // mayShare reports whether query may follow other statements in one text, and if so
 // bounds its size.
 func (c *conn) mayShare(query string, info sqlscan.Info, args []driver.NamedValue) (size int, ok bool) {
-	if !c.canRide() || !info.Plain || info.HidesErrors || releasesAllLocks(query) ||
+	if !c.canShareTrips() || !info.Plain || info.HidesErrors || releasesAllLocks(query) ||
 		(sqlscan.Mentions(query, "_count") || sqlscan.Mentions(query, "found_rows")) && readsDiagnostics.MatchString(query) {
 		return 0, false
 	}
@@ -155,8 +155,8 @@ func (c *conn) ready(st *engine.Statement, query string, info sqlscan.Info) erro
 	return nil
 }
 
-// readyToRide leaves in the flight what must precede the statement.
-func (c *conn) readyToRide(st *engine.Statement, query string, info sqlscan.Info) error {
+// readyToShare leaves in the prelude what must precede the statement.
+func (c *conn) readyToShare(st *engine.Statement, query string, info sqlscan.Info) error {
 	if err := c.note(st.Context(), query, info); err != nil {
 		return err
 	}
@@ -171,16 +171,16 @@ func (c *conn) readyToRide(st *engine.Statement, query string, info sqlscan.Info
 	return nil
 }
 
-// board returns the flight with a statement at its end, and leaves the flight as it was.
+// withPrelude returns the prelude with a statement at its end, and leaves the prelude as it was.
 // A read-only one by itself can be followed by the restore, as no error misleads.
-func (c *conn) board(query string, args []driver.NamedValue) (string, []driver.NamedValue) {
-	f := &c.flight
+func (c *conn) withPrelude(query string, args []driver.NamedValue) (string, []driver.NamedValue) {
+	f := &c.prelude
 	if n := len(f.args); n > 0 {
 		f.addArgs(args)
 		args, f.args = f.args, f.args[:n]
 	}
 	if c.way == afterSet && c.tx.ReadOnly && c.canRestoreAtOnce() && len(c.changes.variables) == 0 && !c.changes.locks {
-		if body, _, ok := c.mode.Closed(query); ok && c.fits(2*len(c.flight.text)+len(query)) {
+		if body, _, ok := c.mode.Closed(query); ok && c.fits(2*len(c.prelude.text)+len(query)) {
 			c.answer.restores = true
 			return c.texts.join(f.text, body, separator, c.restoreSQL(!c.tx.Pinned)), args
 		}
@@ -193,8 +193,8 @@ func (c *conn) Finish(ctx context.Context, err error) error {
 		_ = c.oneShot.Close()
 		c.oneShot = nil
 	}
-	if len(c.flight.parts) > 0 { // a tracer has panicked, and nothing tells how much was sent
-		c.flight.reset()
+	if len(c.prelude.parts) > 0 { // a tracer has panicked, and nothing tells how much was sent
+		c.prelude.reset()
 		c.end()
 	}
 	if s := c.sleeping.Swap(nil); s != nil {

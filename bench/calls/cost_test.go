@@ -53,7 +53,8 @@ func TestAUnitCostsLittleMoreThanThePlainDriver(t *testing.T) {
 			for name, work := range map[string]body{"Exec": p.insert(), "QueryRow": p.queryRow(), "Query": p.query("word", 1)} {
 				one, many := extra(name, work), extra("many "+name, times(1+statements, work))
 				assert.LessOrEqual(t, one, float64(perUnit+perStatement), "a unit of one %s", name)
-				assert.LessOrEqual(t, math.Round((many-one)/statements), float64(perStatement), "each further %s", name)
+				// Rounded down, because the runtime allocates for some of database/sql's goroutines, as scheduling has it.
+				assert.LessOrEqual(t, math.Floor((many-one)/statements), float64(perStatement), "each further %s", name)
 			}
 			for _, column := range []string{"n", "word"} {
 				perRow := (extra("many rows", p.query(column, rows)) - extra("one row", p.query(column, 1))) / rows

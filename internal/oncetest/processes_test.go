@@ -26,7 +26,7 @@ const (
 	// With this variable set, the test binary is a worker.
 	workerDSN = "ONCETEST_WORKER_DSN"
 
-	// Whoever gets the key waits here until all the others are waiting for it.
+	// Whoever gets the key waits here until others are waiting for it.
 	passGate = "UPDATE gate SET n = n + 1"
 )
 
@@ -96,8 +96,8 @@ func TestFiftyCallersInTwoProcessesApplyOneWrite(t *testing.T) {
 			for _, w := range workers {
 				require.NoError(t, w.Encode(level))
 			}
-			d.Await(t, func(a testsupport.Activity) bool {
-				return a.Running(passGate) == 1 && a.Running("txbound_keys") == 2*callersPerProcess-1
+			d.Await(t, func(a testsupport.Activity) bool { // each process lets one repeat wait on the server
+				return a.Running(passGate) == 1 && a.Running("txbound_keys") == len(workers)
 			})
 			open()
 

@@ -14,15 +14,15 @@ import (
 	"github.com/txbound/txbound/internal/writequeue"
 )
 
-// A flight is the statements that a session owes the server: the limits, the start of
+// A prelude is the statements that a session owes the server: the limits, the start of
 // the transaction, savepoints and queued writes. If the DSN has multiStatements and
 // interpolateParams they go as one text, with the next statement or COMMIT at its end.
 // Otherwise they go one by one.
 //
 // The server stops at the first error, and the driver does not say which statement
 // had it. So the text numbers its steps in @txbound_step, which is read after an
-// error. The numbers never repeat, so one left by an earlier flight misleads nobody.
-type flight struct {
+// error. The numbers never repeat, so one left by an earlier prelude misleads nobody.
+type prelude struct {
 	text  []byte
 	args  []driver.NamedValue
 	parts []part
@@ -32,19 +32,19 @@ type flight struct {
 	firstStep int64 // that of its first write, or else the one after its savepoints; 0 if it has none
 }
 
-// A part is where one statement ends, in a flight's text and arguments.
+// A part is where one statement ends, in a prelude's text and arguments.
 type part struct{ text, args int }
 
 // separator's line break ends any comment at the end of the statement before it.
 const separator = "\n;"
 
 // end makes a statement of what has been appended since the last one.
-func (f *flight) end() {
+func (f *prelude) end() {
 	f.parts = append(f.parts, part{len(f.text), len(f.args)})
 	f.text = append(f.text, separator...)
 }
 
-func (f *flight) add(words ...string) {
+func (f *prelude) add(words ...string) {
 	for _, w := range words {
 		f.text = append(f.text, w...)
 	}
@@ -52,21 +52,21 @@ func (f *flight) add(words ...string) {
 }
 
 // addArgs adds the arguments of the statement that is being appended.
-func (f *flight) addArgs(args []driver.NamedValue) {
+func (f *prelude) addArgs(args []driver.NamedValue) {
 	for _, arg := range args {
 		f.args = append(f.args, driver.NamedValue{Ordinal: len(f.args) + 1, Value: arg.Value})
 	}
 }
 
-// maxKeptBuffer is the most memory that an idle session keeps for its flights.
+// maxKeptBuffer is the most memory that an idle session keeps for its preludes.
 const maxKeptBuffer = 16 << 10
 
-func (f *flight) reset() {
+func (f *prelude) reset() {
 	if cap(f.text) > maxKeptBuffer {
-		*f = flight{}
+		*f = prelude{}
 	}
 	clear(f.args[:cap(f.args)])
-	*f = flight{text: f.text[:0], args: f.args[:0], parts: f.parts[:0]}
+	*f = prelude{text: f.text[:0], args: f.args[:0], parts: f.parts[:0]}
 }
 
 // tryFlags finds out whether the DSN lets statements share a round trip. Only trying
@@ -82,8 +82,8 @@ func (s *session) tryFlags(ctx context.Context) error {
 // minPacket is the least max_allowed_packet that leaves room for our own statements.
 const minPacket = 64 << 10
 
-// canRide reports whether statements may share a round trip now.
-func (s *session) canRide() bool {
+// canShareTrips reports whether statements may share a round trip now.
+func (s *session) canShareTrips() bool {
 	return s.hasFlags && !s.mode.unreadable && s.server.maxPacket >= minPacket
 }
 
@@ -118,7 +118,7 @@ func inlineSize(query string, args []driver.NamedValue) (size int, ok bool) {
 // a gate, it fails once the deadline has passed, by an overflow, which is an error in
 // any sql_mode.
 func (c *conn) addStep(gate bool) {
-	f := &c.flight
+	f := &c.prelude
 	c.step++
 	c.changes.ownSets++
 	if f.firstStep == 0 {
@@ -135,7 +135,7 @@ var errLate = errors.New("mysqlx: the deadline passed on the server before the q
 // addHeld adds the savepoints and writes that have been held back. If a statement is to
 // follow them, a last step tells its errors from theirs.
 func (c *conn) addHeld(followed bool) {
-	f := &c.flight
+	f := &c.prelude
 	for _, name := range c.savepoints {
 		f.add("SAVEPOINT ", name)
 	}
@@ -151,28 +151,28 @@ func unsent(err error) bool {
 	return errors.Is(err, driver.ErrSkip) || errors.Is(err, mysql.ErrPktTooLarge)
 }
 
-// fits reports whether the flight, and size bytes more, may go as one text.
+// fits reports whether the prelude, and size bytes more, may go as one text.
 func (c *conn) fits(size int) bool {
-	return c.canRide() && len(c.flight.text)+c.queue.size+size < c.server.maxPacket-1024
+	return c.canShareTrips() && len(c.prelude.text)+c.queue.size+size < c.server.maxPacket-1024
 }
 
-// headStart is how long KILL spares the flight's text, so that statements which do not
+// headStart is how long KILL spares the prelude's text, so that statements which do not
 // wait can all end. A KILL that falls between two of them makes either server drop the
 // rest but still announce another result. The driver waits for that until Grace ends.
 func (c *conn) headStart() time.Duration {
-	return min(5*time.Millisecond+time.Duration(len(c.flight.parts))*50*time.Microsecond, c.tx.Grace/4)
+	return min(5*time.Millisecond+time.Duration(len(c.prelude.parts))*50*time.Microsecond, c.tx.Grace/4)
 }
 
 var processStart = time.Now()
 
-// spare precedes sending the flight as one text.
+// spare precedes sending the prelude as one text.
 func (c *conn) spare() { c.sparedUntil.Store(int64(time.Since(processStart) + c.headStart())) }
 
 func (c *conn) isSpared() bool { return int64(time.Since(processStart)) < c.sparedUntil.Load() }
 
-// fly sends the flight, if it has any statements, and leaves it for land.
-func (c *conn) fly(ctx context.Context) error {
-	f := &c.flight
+// sendPrelude sends the prelude, if it has any statements, and leaves it for finishPrelude.
+func (c *conn) sendPrelude(ctx context.Context) error {
+	f := &c.prelude
 	if len(f.parts) > 1 && c.fits(0) {
 		c.spare()
 		result, err := c.driverConn.ExecContext(c.bind(ctx), c.texts.join(f.text[:len(f.text)-len(separator)]), f.args)
@@ -201,11 +201,11 @@ func (c *conn) fly(ctx context.Context) error {
 	return nil
 }
 
-// land takes note of how far the flight got, given its error, and returns that error
+// finishPrelude takes note of how far the prelude got, given its error, and returns that error
 // with the name of the queued write that caused it. It also reports whether the
 // server surely stopped short of the statement that followed the writes.
-func (c *conn) land(ctx context.Context, err error) (short bool, _ error) {
-	f, writes := &c.flight, c.queue.writes
+func (c *conn) finishPrelude(ctx context.Context, err error) (short bool, _ error) {
+	f, writes := &c.prelude, c.queue.writes
 	if len(f.parts) == 0 {
 		return false, err
 	}
@@ -257,6 +257,6 @@ func (c *conn) sendOwed(ctx context.Context, deadline time.Time, query string) e
 		return err
 	}
 	c.addHeld(false)
-	_, err := c.land(ctx, c.fly(ctx))
+	_, err := c.finishPrelude(ctx, c.sendPrelude(ctx))
 	return err
 }
